@@ -1,0 +1,158 @@
+//! The options that several commands share, and the library's settings that they stand for.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use lalian::{Mode, Options, Snapshot, TableSpec, WriteOptions};
+use lalian_io::{Format, ReadOptions};
+
+use super::values::{self, Types};
+
+/// Applies `set` to `builder` if the option was given.
+fn with<B, V>(builder: B, option: Option<V>, set: impl FnOnce(B, V) -> B) -> B {
+    match option {
+        Some(value) => set(builder, value),
+        None => builder,
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Table options")]
+pub(crate) struct TableArgs {
+    /// The columns that identify a row
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    key: Vec<String>,
+    /// Column types, as 'id:int64,price:decimal(10,2)'. A load infers the rest
+    #[arg(long, value_name = "COL:TYPE,...", value_parser = values::types)]
+    types: Vec<Types>,
+    /// mow (merge-on-write), mor (merge-on-read) or cow (copy-on-write) [default: mow]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// The timestamp, date or integer column that says when each row took effect at its source
+    #[arg(long, value_name = "COL")]
+    sequence: Option<String>,
+    /// Columns whose changes alone open no version, such as a load timestamp
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    ignore: Option<Vec<String>>,
+    /// The zone of dates and times that name none, such as Asia/Shanghai [default: UTC]
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    timezone: Option<String>,
+}
+
+impl TableArgs {
+    pub(crate) fn spec(&self) -> TableSpec {
+        let spec = self
+            .types
+            .iter()
+            .flat_map(|types| &types.0)
+            .fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty.clone()));
+        let spec = with(spec.key(&self.key), self.mode, TableSpec::mode);
+        let spec = with(spec, self.sequence.as_ref(), TableSpec::sequence);
+        with(with(spec, self.ignore.as_ref(), TableSpec::ignore), self.timezone.as_ref(), TableSpec::timezone)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Input options")]
+pub(crate) struct InputArgs {
+    /// csv, tsv, jsonl, parquet or arrow [default: detected]
+    #[arg(long, value_name = "FORMAT")]
+    input_format: Option<Format>,
+    /// The character between cells, or 'tab'
+    #[arg(long, value_name = "CHAR", value_parser = values::delimiter)]
+    delimiter: Option<u8>,
+    /// The only text that is NULL in CSV [default: the empty cell]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Option<String>,
+}
+
+impl InputArgs {
+    pub(crate) fn options(&self) -> ReadOptions {
+        let options = with(ReadOptions::new(), self.input_format, ReadOptions::format);
+        with(with(options, self.delimiter, ReadOptions::delimiter), self.null.as_ref(), ReadOptions::null)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct WriterArgs {
+    /// How long to wait for another writer
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::seconds)]
+    wait: Duration,
+    /// The memory to work within, beyond which a load spills to disk
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::size)]
+    memory: usize,
+}
+
+impl WriterArgs {
+    pub(crate) fn options(&self) -> Options {
+        Options::new().wait(self.wait).memory_bytes(self.memory).background(false)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Commit options")]
+pub(crate) struct CommitArgs {
+    /// When the write takes effect [default: now]
+    #[arg(long, value_name = "TIME")]
+    at: Option<String>,
+    /// Name the commit. A write whose label is in the log already is skipped
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) label: Option<String>,
+    /// Attach text to the commit, such as who=ana. May be repeated
+    #[arg(long, value_name = "NAME=TEXT", value_parser = values::pair)]
+    meta: Vec<(String, String)>,
+    /// Report what would change, and commit nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Report as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Leave any compaction that is due for later
+    #[arg(long)]
+    pub(crate) no_compact: bool,
+    #[command(flatten)]
+    pub(crate) writer: WriterArgs,
+}
+
+impl CommitArgs {
+    pub(crate) fn options(&self) -> WriteOptions {
+        let options = self.meta.iter().fold(WriteOptions::new(), |options, (name, text)| options.meta(name, text));
+        with(
+            with(options.dry_run(self.dry_run), self.at.as_ref(), WriteOptions::at),
+            self.label.as_ref(),
+            WriteOptions::label,
+        )
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct SnapshotArgs {
+    /// As the table was at this time, or at this value of an integer sequence
+    #[arg(long, value_name = "TIME")]
+    pub(crate) as_of: Option<String>,
+    /// Only what commits up to this one wrote
+    #[arg(long, value_name = "N")]
+    pub(crate) version: Option<u64>,
+}
+
+impl SnapshotArgs {
+    pub(crate) fn apply(&self, now: &Snapshot) -> lalian::Result<Snapshot> {
+        let snapshot = now.at_version(self.version.unwrap_or(now.version()))?;
+        self.as_of.as_ref().map_or(Ok(snapshot.clone()), |position| snapshot.as_of(position))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output options")]
+pub(crate) struct OutputArgs {
+    /// table, csv, tsv, jsonl, parquet or arrow [default: table on a terminal, else csv]
+    #[arg(long)]
+    pub(crate) format: Option<Format>,
+    /// Write to a file, whose extension gives the format
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) output: Option<PathBuf>,
+    /// The text for NULL [default: nothing]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(crate) null: Option<String>,
+}

@@ -1,0 +1,70 @@
+//! The description of a table.
+
+use serde_json::json;
+
+use crate::args::InfoArgs;
+use crate::failure::Failure;
+use crate::print::{counted, grouped, say};
+use crate::read::present;
+
+pub(crate) fn size(bytes: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let unit = units.into_iter().find(|(unit, _)| bytes as f64 >= *unit);
+    unit.map_or(format!("{bytes} bytes"), |(unit, name)| format!("{:.1} {name}", bytes as f64 / unit))
+}
+
+pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
+    let now = present(&args.table)?;
+    let (schema, storage, rows) = (now.schema(), now.storage()?, now.count()?);
+    if args.json {
+        let description = json!({
+            "mode": schema.mode().to_string(),
+            "key": schema.key(),
+            "sequence": schema.sequence(),
+            "ignored": schema.ignored(),
+            "timezone": schema.timezone(),
+            "columns": schema.columns().map(|(name, ty)| json!({"name": name, "type": ty.to_string()})).collect::<Vec<_>>(),
+            "version": now.version(),
+            "rows": rows,
+            "stored_rows": storage.stored_rows,
+            "rowsets": storage.rowsets,
+            "segments": storage.segments,
+            "history_segments": storage.history_segments,
+            "marks": storage.marks,
+            "bytes": storage.bytes,
+            "history_bytes": storage.history_bytes,
+            "pending_rows": storage.pending_rows,
+        });
+        let _ = std::io::Write::write_all(&mut std::io::stdout(), format!("{description}\n").as_bytes());
+        return Ok(());
+    }
+    let (rowsets, history) = (counted(storage.rowsets, "rowset"), grouped(storage.history_segments));
+    let facts = [
+        ("mode", schema.mode().to_string()),
+        ("time zone", schema.timezone().to_owned()),
+        ("version", now.version().to_string()),
+        ("rows", format!("{} current, {} stored", grouped(rows), grouped(storage.stored_rows))),
+        ("segments", format!("{} current in {rowsets}, {history} of history", grouped(storage.segments))),
+        ("marks", grouped(storage.marks)),
+        ("size", format!("{}, of which history {}", size(storage.bytes), size(storage.history_bytes))),
+        (
+            "compaction",
+            if storage.pending_rows == 0 {
+                "none due".into()
+            } else {
+                format!("due for {}", counted(storage.pending_rows, "row"))
+            },
+        ),
+    ];
+    facts.iter().for_each(|(name, value)| say(format_args!("{name:<12}{value}")));
+    for (place, (name, ty)) in schema.columns().enumerate() {
+        let role = match () {
+            () if schema.key().contains(&name) => " (key)",
+            () if schema.sequence() == Some(name) => " (sequence)",
+            () if schema.ignored().contains(&name) => " (ignored)",
+            () => "",
+        };
+        say(format_args!("{:<12}{name}: {ty}{role}", if place == 0 { "columns" } else { "" }));
+    }
+    Ok(())
+}

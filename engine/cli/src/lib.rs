@@ -1,0 +1,52 @@
+//! The `lalian` command: arguments and printing only.
+
+mod args;
+mod failure;
+mod info;
+mod print;
+mod read;
+mod upkeep;
+mod write;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+
+use crate::args::{Cli, Command};
+use crate::failure::Failure;
+
+/// Runs the command line `args`, whose first item is the program, and returns its exit status.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Cli::try_parse_from(args) {
+        Ok(cli) => cli.command,
+        Err(usage) => {
+            let _ = usage.print();
+            return usage.exit_code() as u8;
+        }
+    };
+    // A decoder that panics on a damaged file is caught, and its failure is reported as an error like any other.
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    let outcome = lalian::pipeline::guarded(|| Ok(dispatch(&command))).unwrap_or_else(|error| Err(error.into()));
+    outcome.map_or_else(|failure| failure.report(&command), |()| 0)
+}
+
+fn dispatch(command: &Command) -> Result<(), Failure> {
+    match command {
+        Command::Create(args) => write::create(args),
+        Command::Upsert(args) => write::upsert(args),
+        Command::Sync(args) => write::sync(args),
+        Command::Put(args) => write::put(args),
+        Command::Delete(args) => write::delete(args),
+        Command::Get(args) => read::get(args),
+        Command::Scan(args) => read::scan(args),
+        Command::History(args) => read::history(args),
+        Command::Diff(args) => read::diff(args),
+        Command::Changes(args) => read::changes(args),
+        Command::Log(args) => read::log(args),
+        Command::Info(args) => info::info(args),
+        Command::Alter(args) => upkeep::alter(args),
+        Command::Compact(args) => upkeep::compact(args),
+    }
+}

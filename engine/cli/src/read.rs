@@ -1,0 +1,55 @@
+//! The commands that print rows.
+
+use std::path::Path;
+
+use lalian::text::quoted;
+use lalian::{Batches, HistoryOptions, ScanOptions, Snapshot, Table};
+use lalian_io::commit_rows;
+
+use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, LogArgs, ScanArgs, SnapshotArgs};
+use crate::failure::Failure;
+
+pub(crate) fn present(table: &Path) -> lalian::Result<Snapshot> {
+    Table::open(table)?.snapshot()
+}
+
+pub(crate) fn get(args: &GetArgs) -> Result<(), Failure> {
+    match args.snapshot.apply(&present(&args.table)?)?.get(&args.key)? {
+        Some(row) => args.output.write(Batches::new(row.schema(), [Ok(row)].into_iter())),
+        None => Err(Failure::NoSuchKey(args.key.iter().map(|part| quoted(part)).collect::<Vec<_>>().join(", "))),
+    }
+}
+
+pub(crate) fn scan(args: &ScanArgs) -> Result<(), Failure> {
+    let options = args.columns.iter().fold(ScanOptions::new().unordered(args.unordered), ScanOptions::columns);
+    let options = args
+        .conditions
+        .iter()
+        .fold(options, |options, (column, comparison, value)| options.filter(column, *comparison, value));
+    let rows = args.snapshot.apply(&present(&args.table)?)?.scan(&options)?;
+    args.output.write(rows.limit(args.limit.unwrap_or(usize::MAX)))
+}
+
+pub(crate) fn history(args: &HistoryArgs) -> Result<(), Failure> {
+    let snapshot = SnapshotArgs { as_of: None, version: args.version }.apply(&present(&args.table)?)?;
+    let options = if args.key.is_empty() { HistoryOptions::new() } else { HistoryOptions::new().key(&args.key) };
+    let options = args.to.iter().fold(args.from.iter().fold(options, HistoryOptions::from), HistoryOptions::to);
+    let options = args.open_end.iter().fold(options, HistoryOptions::open_end);
+    args.output.write(if args.count { snapshot.history_counts(&options)? } else { snapshot.history(&options)? })
+}
+
+pub(crate) fn diff(args: &DiffArgs) -> Result<(), Failure> {
+    let now = present(&args.table)?;
+    let from = SnapshotArgs { as_of: args.from.clone(), version: args.from_version }.apply(&now)?;
+    let to = SnapshotArgs { as_of: args.to.clone(), version: args.to_version }.apply(&now)?;
+    args.output.write(to.diff(&from)?)
+}
+
+pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
+    args.output.write(present(&args.table)?.changes(args.since)?)
+}
+
+pub(crate) fn log(args: &LogArgs) -> Result<(), Failure> {
+    let now = present(&args.table)?;
+    args.output.write(commit_rows(now.commits(), now.schema().timezone())?)
+}

@@ -1,0 +1,72 @@
+//! A thread that does a table's upkeep when it is told that there may be some.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use parking_lot::Mutex;
+
+use crate::pipeline::guarded;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Background {
+    wake: Sender<()>,
+    progress: Receiver<()>,
+    stop: Arc<AtomicBool>,
+    failure: Arc<Mutex<Option<Error>>>,
+    thread: JoinHandle<()>,
+}
+
+impl Background {
+    /// `step` does one job, and returns whether there was one. It should give up when its argument is set.
+    pub(crate) fn start(
+        name: &'static str,
+        step: impl Fn(&AtomicBool) -> Result<bool> + Send + 'static,
+    ) -> Result<Self> {
+        let ((wake, woken), (report, progress)) = (bounded(1), bounded(1));
+        let (stop, failure) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(None)));
+        let (stopped, failed) = (stop.clone(), failure.clone());
+        let run = move || {
+            for () in woken {
+                let mut has_more = true;
+                while has_more && !stopped.load(Ordering::Relaxed) {
+                    has_more = guarded(|| step(&stopped)).unwrap_or_else(|error| {
+                        *failed.lock() = Some(error.at(format_args!("a background {name} failed")));
+                        false
+                    });
+                    let _ = report.try_send(());
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name(format!("lalian-{name}")).spawn(run);
+        let thread =
+            thread.map_err(|cause| Error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}")))?;
+        Ok(Self { wake, progress, stop, failure, thread })
+    }
+
+    pub(crate) fn wake(&self) {
+        let _ = self.wake.try_send(());
+    }
+
+    /// Returns a way to wait, for a bounded time, until the next job ends.
+    pub(crate) fn next_job(&self, longest: Duration) -> impl FnOnce() + use<> {
+        let _ = self.progress.try_recv();
+        self.wake();
+        let progress = self.progress.clone();
+        move || _ = progress.recv_timeout(longest)
+    }
+
+    /// Each failure is reported once. The work is tried again at the next wake.
+    pub(crate) fn take_failure(&self) -> Result<()> {
+        self.failure.lock().take().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn stop(self) -> Result<()> {
+        self.stop.store(true, Ordering::Relaxed);
+        drop(self.wake);
+        let _ = self.thread.join();
+        self.failure.lock().take().map_or(Ok(()), Err)
+    }
+}

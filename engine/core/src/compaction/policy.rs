@@ -1,0 +1,135 @@
+//! Decides what is worth compacting, from the manifest alone.
+
+use std::ops::Range;
+
+use lalian_format::segment::Layout;
+
+use crate::options::{Budget, Size};
+use crate::storage::segment::Segment;
+use crate::storage::state::Base;
+
+/// Rowsets merge when this many are of about one size.
+const FAN_IN: usize = 12;
+/// A merge must make each of its rowsets this many times larger, which bounds how often a row is rewritten.
+const LEAST_GROWTH: f64 = 4.0;
+/// Rowsets under this share of a segment are all equally small.
+const SMALLEST_SHARE: f64 = 1.0 / 128.0;
+/// A scan decodes closed rows only to drop them. At this share of a segment they are moved to history.
+const MOST_CLOSED_SHARE: f64 = 0.25;
+/// With this many current rowsets, compaction is far behind and writers wait for it.
+pub(crate) const ROWSETS_THAT_SLOW_WRITERS: usize = 4 * FAN_IN;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Job {
+    /// Places in [`Base::segments`].
+    pub(crate) segments: Vec<u32>,
+    pub(crate) layout: Option<Layout>,
+}
+
+impl Job {
+    fn of(segments: impl Iterator<Item = usize>) -> Option<Self> {
+        let mut segments: Vec<u32> = segments.map(|place| place as u32).collect();
+        segments.sort_unstable();
+        segments.dedup();
+        (!segments.is_empty()).then_some(Self { segments, layout: None })
+    }
+}
+
+struct Policy<'a> {
+    base: &'a Base,
+    budget: Budget,
+}
+
+pub(crate) fn due(base: &Base, budget: Budget) -> Option<Job> {
+    let policy = Policy { base, budget };
+    let stale = || if base.schema.rules().closes_on_write { policy.many_closed() } else { policy.many_shadowed() };
+    stale().or_else(|| policy.one_tier(base.current.iter())).or_else(|| policy.one_tier(policy.unsettled_history()))
+}
+
+pub(crate) fn everything(base: &Base, budget: Budget) -> Option<Job> {
+    let is_compact = base.current.len() <= 1
+        && base.current_segments().iter().all(|segment| segment.closed_rows() == 0)
+        && Policy { base, budget }.unsettled_history().count() <= 1;
+    Job::of((0..base.segments.len()).filter(|_| !is_compact)).map(|job| Job { layout: Some(Layout::Dense), ..job })
+}
+
+/// The rows for one group of history. Small groups let an as-of read skip more, and large ones make fewer files.
+pub(super) fn history_group_rows(base: &Base, budget: Budget) -> u64 {
+    let open: u64 = base.segments.iter().map(|segment| u64::from(segment.open_rows())).sum();
+    let closed: u64 = base.segments.iter().map(|segment| u64::from(segment.closed_rows())).sum();
+    let segment_rows = budget.segment.rows as u64;
+    (open / 32).max(closed / 16).clamp(segment_rows / 16, segment_rows / 2).max(1)
+}
+
+impl<'a> Policy<'a> {
+    /// How many full segments `rows` of this one would fill.
+    fn weight(&self, segment: &Segment, rows: u32) -> f64 {
+        let meta = segment.meta();
+        let whole = Size { rows: meta.rows as usize, bytes: meta.memory_bytes as usize }.share_of(self.budget.segment);
+        whole * f64::from(rows) / f64::from(meta.rows.max(1))
+    }
+
+    fn weight_of(&self, places: impl Iterator<Item = usize>, rows: impl Fn(&Segment) -> u32) -> f64 {
+        places.map(|place| &self.base.segments[place]).map(|segment| self.weight(segment, rows(segment))).sum()
+    }
+
+    fn size(&self, rowset: &Range<usize>) -> f64 {
+        self.weight_of(rowset.clone(), |segment| segment.meta().rows)
+    }
+
+    /// A few hot keys should not set off a rewrite at every load.
+    fn least_waste(&self) -> f64 {
+        let open = self.weight_of(0..self.base.current_segments().len(), Segment::open_rows);
+        (open / 10.0).clamp(SMALLEST_SHARE, 0.5)
+    }
+
+    fn many_closed(&self) -> Option<Job> {
+        let current = self.base.current_segments();
+        let closed_over = |share: f64| {
+            (0..current.len())
+                .filter(move |&at| f64::from(current[at].closed_rows()) >= share * f64::from(current[at].meta().rows))
+        };
+        if self.weight_of(closed_over(MOST_CLOSED_SHARE), Segment::closed_rows) < self.least_waste() {
+            return None;
+        }
+        // Those nearly due go along, and so do rowsets that add little, so that fewer and larger rowsets are left.
+        let due = closed_over(MOST_CLOSED_SHARE / 2.0);
+        let due_size = self.weight_of(due.clone(), |segment| segment.meta().rows);
+        Job::of(
+            due.chain(self.base.current.iter().filter(|rowset| self.size(rowset) <= due_size / 2.0).cloned().flatten()),
+        )
+    }
+
+    /// With no marks to count, the rows that lie over the largest rowset stand for those that they may have replaced.
+    fn many_shadowed(&self) -> Option<Job> {
+        let current = self.base.current_segments();
+        let largest = self.base.current.iter().max_by(|a, b| self.size(a).total_cmp(&self.size(b)))?;
+        let (first, last) = (&current[largest.start].meta().keys.min, &current[largest.end - 1].meta().keys.max);
+        let lies_over = |at: &usize| {
+            !largest.contains(at) && current[*at].meta().keys.min <= last && current[*at].meta().keys.max >= first
+        };
+        let over = self.weight_of((0..current.len()).filter(lies_over), |segment| segment.meta().rows);
+        Job::of(
+            (0..current.len())
+                .filter(|_| over >= self.least_waste() && over >= MOST_CLOSED_SHARE * (over + self.size(largest))),
+        )
+    }
+
+    fn one_tier(&self, rowsets: impl Iterator<Item = &'a Range<usize>>) -> Option<Job> {
+        let mut by_size: Vec<_> = rowsets.map(|rowset| (self.size(rowset).max(SMALLEST_SHARE), rowset)).collect();
+        by_size.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let grows_enough =
+            |&count: &usize| by_size[..count].iter().map(|r| r.0).sum::<f64>() >= LEAST_GROWTH * by_size[count - 1].0;
+        let count = (FAN_IN..=by_size.len()).rfind(grows_enough)?;
+        Job::of(by_size[..count].iter().flat_map(|(_, rowset)| Range::clone(rowset)))
+    }
+
+    /// History that has reached its size is never merged again, so the past costs the present nothing.
+    fn unsettled_history(&self) -> impl Iterator<Item = &'a Range<usize>> {
+        let least_rows = history_group_rows(self.base, self.budget).div_ceil(2);
+        let rows = |rowset: &Range<usize>| {
+            self.base.segments[rowset.clone()].iter().map(|s| u64::from(s.meta().rows)).sum::<u64>()
+        };
+        self.base.history.iter().filter(move |rowset| rows(rowset) < least_rows && self.size(rowset) < 0.5)
+    }
+}

@@ -1,0 +1,151 @@
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+/// The result of anything that can fail here.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, as far as it decides what the caller should do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// There is no table at the path.
+    NotFound,
+    /// There is a table at the path already.
+    AlreadyExists,
+    /// The input or an argument is wrong. Nothing was changed: correct it and try again.
+    Invalid,
+    /// The input has a column that the table lacks.
+    UnknownColumn,
+    /// The input lacks one of the table's columns.
+    MissingColumn,
+    /// A value does not fit the type of its column.
+    Misfit,
+    /// A sync would delete more than its limit, as one from a file that was cut short does.
+    TooManyDeletes,
+    /// The commit's time or label contradicts an earlier commit. See [`Error::rollback_version`].
+    OutOfOrder,
+    /// The read reaches into history that has expired.
+    Expired,
+    /// Another commit changed what a transaction had read. Run it again.
+    Conflict,
+    /// Another writer holds the table.
+    Busy,
+    /// The filesystem failed.
+    Io,
+    /// A file is not as it was written.
+    Damaged,
+    /// A later release wrote the table.
+    NewerFormat,
+    /// A fault in Lalian itself.
+    Internal,
+}
+
+/// Why an operation failed. Its message names the cause and the place.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    rollback_version: Option<u64>,
+    file_is_missing: bool,
+}
+
+impl Error {
+    /// An error for a source of rows to pass to a write.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self(Box::new(Details { kind, message: message.to_string(), rollback_version: None, file_is_missing: false }))
+    }
+
+    /// An [`ErrorKind::Invalid`] error.
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// An [`ErrorKind::Io`] error: "cannot `action` `path`: `cause`".
+    pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
+        let mut error = Self::new(ErrorKind::Io, format_args!("cannot {action} {}: {cause}", path.display()));
+        error.0.file_is_missing = cause.kind() == io::ErrorKind::NotFound;
+        error
+    }
+
+    /// What kind of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The version to roll back to, after which the refused write would be accepted.
+    pub fn rollback_version(&self) -> Option<u64> {
+        self.0.rollback_version
+    }
+
+    /// The same error, with `place` before its message.
+    #[must_use]
+    pub fn at(mut self, place: impl Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    pub(crate) fn internal(message: impl Display) -> Self {
+        Self::new(ErrorKind::Internal, format_args!("internal error: {message}"))
+    }
+
+    pub(crate) fn out_of_order(message: impl Display, rollback_version: u64) -> Self {
+        let mut error = Self::new(ErrorKind::OutOfOrder, message);
+        error.0.rollback_version = Some(rollback_version);
+        error
+    }
+
+    pub(crate) fn file_is_missing(&self) -> bool {
+        self.0.file_is_missing
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<lalian_format::Error> for Error {
+    fn from(error: lalian_format::Error) -> Self {
+        let kind = match error {
+            lalian_format::Error::Damaged { .. } => ErrorKind::Damaged,
+            lalian_format::Error::Newer { .. } => ErrorKind::NewerFormat,
+            lalian_format::Error::Unencodable(_) => ErrorKind::Invalid,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        match error {
+            arrow_schema::ArrowError::ExternalError(inner) => match inner.downcast::<Self>() {
+                Ok(own) => *own,
+                Err(other) => Self::invalid(other),
+            },
+            other => Self::invalid(other),
+        }
+    }
+}
+
+/// A user's value as a message shows it: quoted, with control characters escaped, and cut short if it is long.
+pub fn quoted(text: &str) -> String {
+    const MOST_CHARS: usize = 80;
+    match text.char_indices().nth(MOST_CHARS) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,108 @@
+//! Fetches the values of events from their segments, and compares them.
+
+use arrow_array::{ArrayRef, new_empty_array};
+
+use crate::Result;
+use crate::kernel::compare::mark_differences;
+use crate::kernel::order::Slot;
+use crate::kernel::select;
+use crate::storage::state::Base;
+use crate::timeline::Event;
+
+/// Some columns of some stored rows, as the segments gave them.
+pub(crate) struct Fetched {
+    /// The columns from each segment that was read. There is at least one.
+    pub(crate) sources: Vec<Vec<ArrayRef>>,
+    /// Where each row is, in the order that they were asked for.
+    pub(crate) slots: Vec<Slot>,
+}
+
+impl Fetched {
+    /// `rows` name a place in [`Base::segments`] and a row there, in any order, and may repeat.
+    pub(crate) fn new(base: &Base, places: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Self> {
+        let mut wanted: Vec<Vec<(u32, u32)>> = Vec::new();
+        let (mut source_of, mut segments, mut count) = (vec![u32::MAX; base.segments.len()], Vec::new(), 0);
+        for slot in rows {
+            let source = &mut source_of[slot.source as usize];
+            if *source == u32::MAX {
+                *source = segments.len() as u32;
+                segments.push(&base.segments[slot.source as usize]);
+                wanted.push(Vec::new());
+            }
+            wanted[*source as usize].push((slot.row, count));
+            count += 1;
+        }
+        let (mut sources, mut slots) = (Vec::new(), vec![Slot::default(); count as usize]);
+        for (segment, mut wanted) in segments.into_iter().zip(wanted) {
+            wanted.sort_unstable();
+            let (columns, offsets) =
+                segment.fetch(&base.schema, places, &wanted.iter().map(|w| w.0).collect::<Vec<_>>())?;
+            for ((_, asked), row) in wanted.into_iter().zip(offsets) {
+                slots[asked as usize] = Slot { source: sources.len() as u32, row };
+            }
+            sources.push(columns);
+        }
+        if sources.is_empty() {
+            sources.push(places.iter().map(|&place| new_empty_array(base.schema.data_type(place))).collect());
+        }
+        Ok(Self { sources, slots })
+    }
+
+    pub(crate) fn pick(&self, slots: &[Slot]) -> Result<Vec<ArrayRef>> {
+        select::pick(&self.sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), slots)
+    }
+
+    /// For each fetched row, whether it differs from its row of `others`, which has the same columns.
+    pub(crate) fn differs_from(&self, others: &[ArrayRef], other_rows: impl Iterator<Item = u32>) -> Result<Vec<bool>> {
+        let mut groups = vec![(Vec::new(), Vec::new()); self.sources.len()];
+        for ((slot, other_row), asked) in self.slots.iter().zip(other_rows).zip(0u32..) {
+            let (pairs, askers) = &mut groups[slot.source as usize];
+            pairs.push((slot.row, other_row));
+            askers.push(asked);
+        }
+        let mut all = vec![false; self.slots.len()];
+        for (columns, (pairs, askers)) in self.sources.iter().zip(groups) {
+            let mut differs = vec![false; pairs.len()];
+            columns
+                .iter()
+                .zip(others)
+                .try_for_each(|(own, other)| mark_differences(own, other, &pairs, &mut differs))?;
+            askers.into_iter().zip(differs).for_each(|(asked, differs)| all[asked as usize] = differs);
+        }
+        Ok(all)
+    }
+}
+
+/// The columns `places` of `rows`, in their order.
+pub(crate) fn gather(base: &Base, places: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Vec<ArrayRef>> {
+    let fetched = Fetched::new(base, places, rows)?;
+    fetched.pick(&fetched.slots)
+}
+
+/// The event's fingerprint, unless a change of columns has outdated it.
+#[inline]
+pub(crate) fn fingerprint(base: &Base, event: &Event) -> Result<Option<u16>> {
+    let epoch = base.segments[event.segment as usize].index()?.fingerprint_epoch();
+    Ok((epoch == base.schema.definition().fingerprint_epoch).then_some(event.stamp.fingerprint))
+}
+
+/// Whether the events of each pair, which share a key, are identical. Values are read only where nothing else tells.
+pub(crate) fn identical<'a>(base: &Base, pairs: impl Iterator<Item = (&'a Event, &'a Event)>) -> Result<Vec<bool>> {
+    let (mut verdicts, mut unsettled) = (Vec::new(), Vec::new());
+    for (a, b) in pairs {
+        let proven_different = a.is_row() != b.is_row()
+            || (a.is_row() && fingerprint(base, a)?.zip(fingerprint(base, b)?).is_some_and(|(a, b)| a != b));
+        if a.is_row() && !proven_different && a.slot() != b.slot() {
+            unsettled.push((verdicts.len(), a.slot(), b.slot()));
+        }
+        verdicts.push(!proven_different);
+    }
+    if !unsettled.is_empty() {
+        let rows = unsettled.iter().map(|pair| pair.1).chain(unsettled.iter().map(|pair| pair.2));
+        let mut fetched = Fetched::new(base, base.schema.compared_places(), rows)?;
+        let seconds = fetched.slots.split_off(unsettled.len());
+        let differs = fetched.differs_from(&fetched.pick(&seconds)?, 0..)?;
+        unsettled.iter().zip(differs).for_each(|(pair, differs)| verdicts[pair.0] = !differs);
+    }
+    Ok(verdicts)
+}

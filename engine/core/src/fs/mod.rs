@@ -1,0 +1,56 @@
+//! The seam through which a table does all its I/O, so that tests can lose power and fail calls at will.
+
+mod disk;
+
+use std::fmt::Debug;
+use std::io;
+use std::path::Path;
+
+pub use bytes::Bytes;
+
+pub use self::disk::Disk;
+
+/// A POSIX-like filesystem. Nothing that it is given is durable before the matching sync.
+pub trait Filesystem: Debug + Send + Sync {
+    /// Makes one directory. Fails if it exists.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// Removes an empty directory.
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// The names in a directory.
+    fn list(&self, path: &Path) -> io::Result<Vec<String>>;
+
+    /// Makes the directory's entries durable: what was created, renamed and removed.
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// The bytes of a file that will never change. They stay readable after it is removed.
+    fn map(&self, path: &Path) -> io::Result<Bytes>;
+
+    /// A copy of at most `limit` bytes from `offset` on, of a file that may be changing.
+    fn read(&self, path: &Path, offset: u64, limit: u64) -> io::Result<Vec<u8>>;
+
+    /// Makes a new file. Fails if it exists.
+    fn create(&self, path: &Path) -> io::Result<Box<dyn WritableFile>>;
+
+    /// Opens a file to write more to it.
+    fn reopen(&self, path: &Path) -> io::Result<Box<dyn WritableFile>>;
+
+    /// Moves a file in one step, replacing any at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Locks a file, making it if need be, until the result is dropped. `None` means that another holds it.
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>>;
+}
+
+/// A file that is open for writing.
+pub trait WritableFile: Send + Sync {
+    /// Writes all of `bytes` at `offset`.
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Makes the file's bytes and length durable.
+    fn sync(&self) -> io::Result<()>;
+}

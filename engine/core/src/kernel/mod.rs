@@ -1,0 +1,5 @@
+//! Columnar loops that know nothing of tables.
+
+pub(crate) mod compare;
+pub(crate) mod order;
+pub(crate) mod select;

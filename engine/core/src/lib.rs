@@ -1,0 +1,72 @@
+//! An embedded storage engine that keeps every version of every row.
+//!
+//! A [`Table`] takes upserts or full snapshots as Arrow batches. A [`Snapshot`] of it answers what it held at any
+//! time, and how any key changed.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use lalian::arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+//! use lalian::{ColumnType, HistoryOptions, Table, TableSpec, WriteOptions};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("customers");
+//! let spec = TableSpec::new().column("id", ColumnType::Int64).column("city", ColumnType::String).key(["id"]);
+//! let table = Table::create(path, &spec)?;
+//! for (day, city) in [("2024-01-01", "Oslo"), ("2024-02-01", "Lima")] {
+//!     let rows = RecordBatch::try_from_iter([
+//!         ("id", Arc::new(Int64Array::from(vec![42])) as ArrayRef),
+//!         ("city", Arc::new(StringArray::from(vec![city]))),
+//!     ]);
+//!     table.upsert([rows], &WriteOptions::new().at(day))?;
+//! }
+//!
+//! let now = table.snapshot()?;
+//! let in_january = now.as_of("2024-01-15")?.get([42])?.unwrap();
+//! assert_eq!(in_january["city"].as_ref(), &StringArray::from(vec!["Oslo"]));
+//! assert_eq!(now.history(&HistoryOptions::new().key([42]))?.concat()?.num_rows(), 2);
+//! # Ok::<(), lalian::Error>(())
+//! ```
+
+mod alter;
+mod commit;
+mod compaction;
+mod convert;
+mod error;
+mod fetch;
+pub mod fs;
+mod handle;
+mod info;
+mod kernel;
+mod mode;
+mod options;
+// Shared with `lalian-io`, which is released in step. It is not part of the API.
+#[doc(hidden)]
+pub mod pipeline;
+mod read;
+mod schema;
+mod slices;
+mod spec;
+mod storage;
+mod table;
+pub mod text;
+mod timeline;
+mod value;
+mod write;
+
+pub use lalian_format::ColumnType;
+pub use lalian_format::commits::Operation;
+pub use lalian_format::definition::Mode;
+pub use {arrow_array, arrow_schema};
+
+pub use crate::alter::Alteration;
+pub use crate::commit::Commit;
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::info::Storage;
+pub use crate::options::Options;
+pub use crate::read::{Batches, Comparison, HistoryOptions, ScanOptions, Snapshot};
+pub use crate::schema::TableSchema;
+pub use crate::spec::TableSpec;
+pub use crate::table::Table;
+pub use crate::value::Value;
+pub use crate::write::{IntoRows, Rows, WriteOptions};

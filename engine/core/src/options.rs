@@ -1,0 +1,141 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::fs::{Disk, Filesystem};
+use crate::{Result, Table, TableSpec};
+
+/// How a handle to a table uses the machine. None of it is stored with the table.
+///
+/// ```no_run
+/// let table = lalian::Options::new().memory_bytes(256 << 20).open("customers")?;
+/// # Ok::<(), lalian::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) filesystem: Arc<dyn Filesystem>,
+    pub(crate) memory_bytes: usize,
+    pub(crate) wait: Duration,
+    pub(crate) background: bool,
+    pub(crate) segment_rows: usize,
+    threads: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            filesystem: Arc::new(Disk),
+            memory_bytes: 1 << 30,
+            wait: Duration::from_secs(60),
+            background: true,
+            segment_rows: 128 << 10,
+            threads: None,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The memory that a load or a compaction may use. A larger load spills to disk. The default is 1 GiB.
+    pub fn memory_bytes(mut self, bytes: usize) -> Self {
+        self.memory_bytes = bytes;
+        self
+    }
+
+    /// The threads that each step of an operation uses. The default is one for each core, as memory allows.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads.max(1));
+        self
+    }
+
+    /// How long a write waits for another process to let go of the table. The default is a minute.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = wait;
+        self
+    }
+
+    /// Whether a background thread compacts the table, as it does by default. If not, call [`Table::compact`].
+    pub fn background(mut self, background: bool) -> Self {
+        self.background = background;
+        self
+    }
+
+    /// The most rows in one new segment. The default is 131,072.
+    pub fn segment_rows(mut self, rows: usize) -> Self {
+        self.segment_rows = rows.clamp(1, 1 << 24);
+        self
+    }
+
+    /// Where the table's files are. The default is [`Disk`].
+    pub fn filesystem(mut self, filesystem: Arc<dyn Filesystem>) -> Self {
+        self.filesystem = filesystem;
+        self
+    }
+
+    /// Opens the table in the directory `path`. This takes no lock, and needs no right to write.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Table> {
+        Table::open_with(path.as_ref(), self)
+    }
+
+    /// Creates an empty table in the directory `path`, which must be empty or absent.
+    pub fn create(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
+        let table = self.create_on_write(path, spec)?;
+        table.shared().lock()?.checkpoint()?;
+        Ok(table)
+    }
+
+    /// Like [`Options::create`], but the table comes into being with its first commit.
+    /// If the handle is closed before that, nothing is left behind.
+    pub fn create_on_write(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
+        Table::create_with(path.as_ref(), spec.to_schema()?, self)
+    }
+
+    /// The threads and the bytes for each that a reader of files should use to feed a load.
+    #[doc(hidden)]
+    pub fn reader_budget(&self) -> (usize, usize) {
+        (self.budget().threads, self.budget().slice.bytes)
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        const BYTES_PER_THREAD: usize = 128 << 20;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        Budget {
+            threads: self.threads.unwrap_or_else(|| cores().min((self.memory_bytes / BYTES_PER_THREAD).max(2))),
+            memory_bytes: self.memory_bytes,
+            slice: Size {
+                rows: self.segment_rows.div_ceil(2),
+                bytes: (self.memory_bytes / 128).clamp(4 << 10, 8 << 20),
+            },
+            segment: Size { rows: self.segment_rows, bytes: (self.memory_bytes / 48).clamp(16 << 10, 24 << 20) },
+        }
+    }
+}
+
+/// An amount of rows, by count and by memory.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub(crate) rows: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Size {
+    /// How many times `limit` this is, by whichever measure says more.
+    pub(crate) fn share_of(self, limit: Self) -> f64 {
+        (self.rows as f64 / limit.rows as f64).max(self.bytes as f64 / limit.bytes as f64)
+    }
+}
+
+/// The memory budget, divided up. Half holds a load's sorted runs, and the rest covers the work in flight.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Budget {
+    pub(crate) threads: usize,
+    pub(crate) memory_bytes: usize,
+    /// What one task handles.
+    pub(crate) slice: Size,
+    pub(crate) segment: Size,
+}

@@ -1,0 +1,222 @@
+//! What changed between two snapshots, and in each commit.
+//!
+//! A key's last event changes only in a commit that stores an event for it, a rollback included. So only the keys
+//! that the commits in question wrote are looked at.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, SchemaRef};
+use lalian_format::Version;
+use lalian_format::key::KeysBuilder;
+
+use super::batches::{Batches, batch};
+use super::snapshot::Snapshot;
+use crate::fetch::{gather, identical};
+use crate::kernel::order::order;
+use crate::slices::KeyRange;
+use crate::storage::state::Base;
+use crate::timeline::{Event, Sight, Timelines, segments_where, supersedes};
+use crate::{Error, Result, TableSchema, pipeline};
+
+/// A key's row before and after. At least one is there, and they are not identical.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Change {
+    pub(crate) version: Version,
+    pub(crate) before: Option<Event>,
+    pub(crate) after: Option<Event>,
+}
+
+impl Change {
+    fn new(version: Version, before: Option<&Event>, after: Option<&Event>) -> Option<Self> {
+        let [before, after] = [before, after].map(|event| event.filter(|event| event.is_row()).copied());
+        (before != after).then_some(Self { version, before, after })
+    }
+
+    fn images(&self) -> impl Iterator<Item = (&Self, &Event, &'static str)> {
+        let before =
+            self.before.iter().map(move |e| (self, e, if self.after.is_some() { "update_preimage" } else { "delete" }));
+        before.chain(
+            self.after
+                .iter()
+                .map(move |e| (self, e, if self.before.is_some() { "update_postimage" } else { "insert" })),
+        )
+    }
+}
+
+fn drop_identical(base: &Base, mut changes: Vec<Change>) -> Result<Vec<Change>> {
+    let mut same = identical(base, changes.iter().filter_map(|c| c.before.as_ref().zip(c.after.as_ref())))?.into_iter();
+    changes.retain(|change| change.before.and(change.after).is_none() || same.next() != Some(true));
+    Ok(changes)
+}
+
+fn writers_of(base: &Base, versions: &RangeInclusive<Version>) -> Vec<u32> {
+    segments_where(base, |s| s.meta().versions.min <= *versions.end() && s.meta().versions.max >= *versions.start())
+}
+
+/// The timelines, within `segments`, of the keys of `slice` that the commits `versions` wrote.
+fn written_timelines(
+    base: &Base,
+    versions: &RangeInclusive<Version>,
+    segments: &[u32],
+    slice: &KeyRange,
+) -> Result<Timelines> {
+    let mut written = Vec::new();
+    for segment in writers_of(base, versions).into_iter().map(|place| &base.segments[place as usize]) {
+        let (index, rows) =
+            if segment.overlaps(slice) { (segment.index()?, segment.rows_in(slice)?) } else { continue };
+        let mut keys = KeysBuilder::with_capacity(0);
+        for (start, end) in index.versions_where(rows.clone(), |version| versions.contains(&version))?.set_slices() {
+            index
+                .keys(rows.start + start as u32..rows.start + end as u32)?
+                .iter()
+                .flatten()
+                .for_each(|key| keys.push(key));
+        }
+        written.push(keys.finish()?);
+    }
+    let (order, mut distinct) = (order(&written.iter().collect::<Vec<_>>()), KeysBuilder::with_capacity(0));
+    for slot in order.starts.iter().filter_map(|&start| order.slots.get(start as usize)) {
+        distinct.push(written[slot.source as usize].value(slot.row as usize));
+    }
+    Timelines::of_keys(base, segments, &distinct.finish()?)
+}
+
+/// The changes of each of `versions` within `slice`, by version and then by key.
+fn changes_in(base: &Base, versions: &RangeInclusive<Version>, slice: &KeyRange) -> Result<Vec<Change>> {
+    let before = Sight::at(Version(versions.start().0 - 1));
+    let mut segments = [before.segments(base), writers_of(base, versions)].concat();
+    segments.sort_unstable();
+    segments.dedup();
+    let (mut changes, mut written) = (Vec::new(), Vec::<&Event>::new());
+    let timelines = written_timelines(base, versions, &segments, slice)?;
+    for timeline in timelines.iter() {
+        written.clear();
+        written.extend(timeline.iter().filter(|event| versions.contains(&event.stamp.version)));
+        written.sort_by_key(|event| event.stamp.version);
+        let mut last = before.last(base, timeline);
+        for commit in written.chunk_by(|a, b| a.stamp.version == b.stamp.version) {
+            let earlier = last;
+            for &event in commit {
+                last = last.filter(|last| !supersedes(base, &event.stamp, &last.stamp)).or(Some(event));
+            }
+            changes.extend(Change::new(commit[0].stamp.version, earlier, last));
+        }
+    }
+    changes.sort_by_key(|change| change.version);
+    drop_identical(base, changes)
+}
+
+fn change_type() -> Field {
+    Field::new("_change_type", DataType::Utf8, false)
+}
+
+/// The rows of `changes`, then their `_change_type`.
+fn images(base: &Base, changes: &[Change]) -> Result<(usize, Vec<ArrayRef>)> {
+    let images: Vec<_> = changes.iter().flat_map(Change::images).collect();
+    let mut columns = gather(base, &base.schema.all_places(), images.iter().map(|image| image.1.slot()))?;
+    columns.push(Arc::new(StringArray::from_iter_values(images.iter().map(|image| image.2))));
+    Ok((images.len(), columns))
+}
+
+fn change_batch(base: &Base, output: &SchemaRef, changes: &[Change]) -> Result<RecordBatch> {
+    let ((rows, mut columns), mut versions, mut clocks) = (images(base, changes)?, Vec::new(), Vec::new());
+    for commit in changes.chunk_by(|a, b| a.version == b.version) {
+        let filled = versions.len() + commit.iter().flat_map(Change::images).count();
+        versions.resize(filled, commit[0].version.0 as i64);
+        clocks.resize(filled, base.ledger.get(commit[0].version)?.committed_at_micros);
+    }
+    columns.push(Arc::new(Int64Array::from(versions)));
+    columns.push(TableSchema::position_column(&base.schema.instant_type(), clocks.into()));
+    batch(output, rows, columns)
+}
+
+impl Snapshot {
+    /// How this snapshot differs from `earlier`, another of the same table, by key.
+    ///
+    /// After the table's columns comes `_change_type`: `insert`, `delete`, or `update_preimage` followed by
+    /// `update_postimage`.
+    pub fn diff(&self, earlier: &Self) -> Result<Batches> {
+        let later_taken = if earlier.state.is_after(&self.state) { earlier } else { self };
+        if earlier.state.root != self.state.root {
+            return Err(Error::invalid("a diff needs two snapshots of one table"));
+        }
+        let sight_of = |side: &Self| {
+            let moved = later_taken.at_version(side.version.0)?;
+            side.as_of
+                .map_or(Ok(Self { as_of: None, ..moved.clone() }), |position| moved.as_of_position(position))?
+                .sight()
+        };
+        let (old, new, base) = (sight_of(earlier)?, sight_of(self)?, later_taken.base_for(&KeyRange::default())?);
+        let mut segments = [old.segments(&base), new.segments(&base)].concat();
+        segments.sort_unstable();
+        segments.dedup();
+        let versions =
+            (old.position == new.position).then(|| old.version.min(new.version).next()..=old.version.max(new.version));
+        let drivers = versions.as_ref().map_or(segments.clone(), |versions| writers_of(&base, versions));
+        let slices = self.slices(&base, &drivers, KeyRange::default())?;
+        let output = base.schema.output(&base.schema.all_places(), [change_type()]);
+        let schema = output.clone();
+        let batches = pipeline::map(slices.into_iter().map(Ok), self.budget.threads, move |slice| {
+            let timelines = match &versions {
+                Some(versions) => written_timelines(&base, versions, &segments, &slice)?,
+                None => Timelines::of_range(&base, &segments, &slice)?,
+            };
+            let changes =
+                timelines.iter().filter_map(|t| Change::new(new.version, old.last(&base, t), new.last(&base, t)));
+            let (rows, columns) = images(&base, &drop_identical(&base, changes.collect())?)?;
+            batch(&schema, rows, columns)
+        });
+        Ok(Batches::new(output, batches))
+    }
+
+    /// The diff of each version after `since` with the one before it, by version and then by key.
+    ///
+    /// After the columns of a diff come `_commit_version` and `_commit_timestamp`, the clock at the commit.
+    pub fn changes(&self, since: u64) -> Result<Batches> {
+        let schema = self.schema();
+        let added = [
+            change_type(),
+            Field::new("_commit_version", DataType::Int64, false),
+            Field::new("_commit_timestamp", schema.instant_type(), false),
+        ];
+        let output = schema.output(&schema.all_places(), added);
+        let schema = output.clone();
+        Ok(Batches::new(output, self.map_changes(since, move |base, changes| change_batch(base, &schema, &changes))?))
+    }
+
+    pub(crate) fn map_changes<T: Send + 'static, F: Fn(&Base, Vec<Change>) -> Result<T> + Send + Sync + 'static>(
+        &self,
+        since: u64,
+        finish: F,
+    ) -> Result<impl Iterator<Item = Result<T>> + Send + use<T, F>> {
+        self.check_version(Version(since))?;
+        let (base, snapshot, mut done) = (self.base_for(&KeyRange::default())?, self.clone(), Version(since));
+        let planner = base.clone();
+        let windows =
+            std::iter::from_fn(move || (done < snapshot.version).then(|| snapshot.next_window(&planner, &mut done)));
+        let work = move |(versions, slice)| finish(&base, changes_in(&base, &versions, &slice)?);
+        Ok(pipeline::map(pipeline::flatten(windows), self.budget.threads, work))
+    }
+
+    /// Small commits go together, to be sorted by version in memory. A large one goes alone, slice by slice.
+    fn next_window(&self, base: &Base, done: &mut Version) -> Result<Vec<(RangeInclusive<Version>, KeyRange)>> {
+        let row_bytes = base.segments.iter().map(|s| s.meta().memory_bytes / u64::from(s.meta().rows.max(1))).max();
+        let most_events =
+            (self.budget.slice.rows as u64).min(self.budget.slice.bytes as u64 / row_bytes.unwrap_or(1).max(1));
+        let (first, mut events) = (done.next(), 0);
+        while *done < self.version {
+            events += base.ledger.get(done.next())?.counts.events;
+            if events > most_events && *done >= first {
+                return Ok(vec![(first..=*done, KeyRange::default())]);
+            }
+            *done = done.next();
+            if events > most_events {
+                let slices = self.slices(base, &writers_of(base, &(first..=first)), KeyRange::default())?;
+                return Ok(slices.into_iter().map(|slice| (first..=first, slice)).collect());
+            }
+        }
+        Ok(vec![(first..=*done, KeyRange::default())])
+    }
+}

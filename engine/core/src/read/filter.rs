@@ -1,0 +1,182 @@
+//! Filters on columns, and what they rule out before any row is decoded: key ranges and pages.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type};
+use arrow_array::{Array, ArrayRef, BooleanArray, Scalar};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use arrow_ord::cmp;
+use lalian_format::{RowId, key};
+
+use crate::error::quoted;
+use crate::slices::KeyRange;
+use crate::storage::segment::Segment;
+use crate::{Error, Result, TableSchema, Value};
+
+/// How a filter compares a column with a value. NULL passes none of them, and NaN is above every number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Comparison {
+    /// `=`
+    Equal,
+    /// `!=`
+    NotEqual,
+    /// `<`
+    Less,
+    /// `<=`
+    LessOrEqual,
+    /// `>`
+    Greater,
+    /// `>=`
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    /// Splits `COLUMN OP VALUE` at its first operator. Spaces around the parts, and quotes around either, are dropped.
+    pub fn split(text: &str) -> Option<(&str, Self, &str)> {
+        use Comparison::*;
+        const SIGNS: [(&str, Comparison); 8] = [
+            ("!=", NotEqual),
+            ("<>", NotEqual),
+            ("<=", LessOrEqual),
+            (">=", GreaterOrEqual),
+            ("==", Equal),
+            ("=", Equal),
+            ("<", Less),
+            (">", Greater),
+        ];
+        let name_end =
+            text.trim_start().strip_prefix('"').and_then(|rest| Some(text.len() - rest.len() + rest.find('"')?));
+        let sign_at = |at: usize| SIGNS.iter().find(|(sign, _)| text[at..].starts_with(sign)).map(|found| (at, found));
+        let (at, (sign, comparison)) =
+            text.char_indices().filter(|(at, _)| Some(*at) > name_end).find_map(|(at, _)| sign_at(at))?;
+        Some((unquote(&text[..at]), *comparison, unquote(&text[at + sign.len()..])))
+    }
+
+    /// `None` for a NULL.
+    fn apply(self, column: &ArrayRef, value: &ArrayRef) -> Result<BooleanArray> {
+        let kernel = match self {
+            Self::Equal => cmp::eq,
+            Self::NotEqual => cmp::neq,
+            Self::Less => cmp::lt,
+            Self::LessOrEqual => cmp::lt_eq,
+            Self::Greater => cmp::gt,
+            Self::GreaterOrEqual => cmp::gt_eq,
+        };
+        Ok(kernel(column, &Scalar::new(value))?)
+    }
+}
+
+pub(crate) fn unquote(text: &str) -> &str {
+    let text = text.trim();
+    ['\'', '"'].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+}
+
+/// A filter as the caller gave it.
+pub(crate) type Condition = (String, Comparison, Value);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Filter {
+    pub(crate) place: usize,
+    comparison: Comparison,
+    value: ArrayRef,
+}
+
+impl Filter {
+    pub(crate) fn new(schema: &TableSchema, (name, comparison, value): &Condition) -> Result<Self> {
+        let place = schema.place(name)?;
+        let (ty, role) = (schema.ty(place), format!("the filter on {}", quoted(schema.name(place))));
+        if ty.is_nested() {
+            return Err(Error::invalid(format_args!("{role} cannot compare values of type {ty}")));
+        }
+        Ok(Self { place, comparison: *comparison, value: value.to_array(ty, schema.zone(), role)? })
+    }
+
+    pub(crate) fn passes(&self, column: &ArrayRef) -> Result<BooleanBuffer> {
+        let (values, nulls) = self.comparison.apply(column, &self.value)?.into_parts();
+        Ok(nulls.map_or(values.clone(), |nulls| &values & nulls.inner()))
+    }
+
+    /// Which of `rows` lie in a page that may hold a match.
+    fn in_likely_pages(
+        &self,
+        schema: &TableSchema,
+        segment: &Segment,
+        rows: std::ops::Range<RowId>,
+    ) -> Result<Option<BooleanBuffer>> {
+        use Comparison::*;
+        // The bounds of floats leave out NaN, which is above them all.
+        let is_nan = self.value.as_primitive_opt::<Float64Type>().is_some_and(|v| v.value(0).is_nan())
+            || self.value.as_primitive_opt::<Float32Type>().is_some_and(|v| v.value(0).is_nan());
+        let (of_min, of_max) = match self.comparison {
+            _ if is_nan => return Ok(None),
+            Equal => (Some(LessOrEqual), Some(GreaterOrEqual)),
+            Less | LessOrEqual => (Some(self.comparison), None),
+            Greater | GreaterOrEqual if !self.value.data_type().is_floating() => (None, Some(self.comparison)),
+            _ => return Ok(None),
+        };
+        let Some(pages) = segment.page_bounds(schema, self.place)? else { return Ok(None) };
+        let tests = [(of_min, &pages.mins), (of_max, &pages.maxes)].into_iter();
+        let tests = tests
+            .filter(|(_, bounds)| bounds.len() == pages.rows.len() && bounds.data_type() == self.value.data_type());
+        let verdicts =
+            tests.filter_map(|(test, bounds)| Some(test?.apply(bounds, &self.value))).collect::<Result<Vec<_>>>()?;
+        let mut likely = BooleanBufferBuilder::new(rows.len());
+        for (page, own) in pages.rows.iter().enumerate() {
+            let shared_rows = own.end.min(rows.end).saturating_sub(own.start.max(rows.start));
+            likely.append_n(shared_rows as usize, verdicts.iter().all(|v| v.is_null(page) || v.value(page)));
+        }
+        Ok(Some(likely.finish()))
+    }
+}
+
+/// Clears the rows of `mask` that fail a filter. Its first bit is row `first`.
+pub(crate) fn refine(
+    filters: &[Filter],
+    schema: &TableSchema,
+    segment: &Segment,
+    first: RowId,
+    mut mask: BooleanBuffer,
+) -> Result<BooleanBuffer> {
+    for filter in filters {
+        if let Some(likely) = filter.in_likely_pages(schema, segment, first..first + mask.len() as RowId)? {
+            mask = &mask & &likely;
+        }
+    }
+    for filter in filters {
+        let (mut passed, mut candidates) = (BooleanBufferBuilder::new(mask.len()), mask.set_indices());
+        passed.append_n(mask.len(), false);
+        segment.scan(schema, &[filter.place], first, &mask, |_, columns| {
+            let verdicts = filter.passes(&columns[0])?;
+            verdicts
+                .iter()
+                .zip(&mut candidates)
+                .filter(|(passes, _)| *passes)
+                .for_each(|(_, row)| passed.set_bit(row, true));
+            Ok(())
+        })?;
+        mask = passed.finish();
+    }
+    Ok(mask)
+}
+
+/// The keys that filters on the leading key columns leave possible.
+pub(crate) fn key_range(filters: &[Filter], schema: &TableSchema) -> Result<KeyRange> {
+    let (mut range, mut prefix) = (KeyRange::default(), Vec::new());
+    for &place in schema.key_places() {
+        let mut fixed = None;
+        for filter in filters.iter().filter(|filter| filter.place == place) {
+            let bound = [&prefix, key::encode(std::slice::from_ref(&filter.value))?.value(0)].concat();
+            let equal = KeyRange::with_prefix(&bound);
+            range = range.clone().intersect(match filter.comparison {
+                Comparison::Equal => equal,
+                Comparison::NotEqual => continue,
+                Comparison::Less => KeyRange { start: Vec::new(), end: Some(equal.start) },
+                Comparison::LessOrEqual => KeyRange { start: Vec::new(), end: equal.end },
+                Comparison::Greater | Comparison::GreaterOrEqual => KeyRange { start: equal.start, end: None },
+            });
+            fixed = if filter.comparison == Comparison::Equal { Some(bound) } else { fixed };
+        }
+        prefix = if let Some(fixed) = fixed { fixed } else { break };
+    }
+    Ok(range)
+}

@@ -1,0 +1,256 @@
+//! The zipper table: each key's timeline as intervals. One piece of code serves every mode and both kinds of table.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, SchemaRef};
+use lalian_format::{Position, Version};
+
+use super::batches::{Batches, batch};
+use super::snapshot::Snapshot;
+use crate::fetch::{gather, identical};
+use crate::slices::KeyRange;
+use crate::storage::state::Base;
+use crate::timeline::{Event, Sight, Timelines, segments_where};
+use crate::{Result, TableSchema, Value, pipeline};
+
+/// Which part of the history to give.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct HistoryOptions {
+    key: Option<Vec<Value>>,
+    from: Option<Value>,
+    to: Option<Value>,
+    open_end: Option<Value>,
+}
+
+impl HistoryOptions {
+    /// Every version of every key.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only this key, which has a value for each key column.
+    pub fn key(mut self, key: impl IntoIterator<Item = impl Into<Value>>) -> Self {
+        self.key = Some(key.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Only the versions that were valid at or after `position`.
+    pub fn from(mut self, position: impl Into<Value>) -> Self {
+        self.from = Some(position.into());
+        self
+    }
+
+    /// Only the versions that were valid before `position`.
+    pub fn to(mut self, position: impl Into<Value>) -> Self {
+        self.to = Some(position.into());
+        self
+    }
+
+    /// Gives this, such as `"9999-12-31"`, as the `_valid_to` of current rows, in place of NULL.
+    pub fn open_end(mut self, position: impl Into<Value>) -> Self {
+        self.open_end = Some(position.into());
+        self
+    }
+}
+
+/// One row of the zipper table.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Interval {
+    /// Which of the timelines it is from.
+    pub(crate) key: usize,
+    pub(crate) event: Event,
+    /// The commit that wrote the row; of identical writes in a row, the first.
+    pub(crate) version: Version,
+    pub(crate) end: Option<Position>,
+    pub(crate) ends_in_delete: bool,
+    /// Whether another row of the key ends where this starts.
+    pub(crate) follows_a_row: bool,
+}
+
+impl Interval {
+    pub(crate) fn start(&self) -> Position {
+        self.event.stamp.position
+    }
+
+    fn state(&self) -> &'static str {
+        match self.end {
+            None => "current",
+            Some(_) if self.ends_in_delete => "deleted",
+            Some(_) => "updated",
+        }
+    }
+}
+
+/// The intervals that `sight` sees, expired ones included, by key and start.
+pub(crate) fn intervals(base: &Base, sight: Sight, timelines: &Timelines) -> Result<Vec<Interval>> {
+    let is_seen = |event: &&Event| {
+        base.stands(event.stamp.version, sight.version) && sight.position.is_none_or(|p| event.stamp.position <= p)
+    };
+    let seen = timelines
+        .iter()
+        .enumerate()
+        .flat_map(|(key, timeline)| timeline.iter().filter(is_seen).map(move |event| (key, event)));
+    let seen: Vec<(usize, &Event)> = seen.collect();
+
+    // The last event at each position, dated from the first of the identical writes that lead up to it.
+    let shares_position =
+        |pair: &&[(usize, &Event)]| pair[0].0 == pair[1].0 && pair[0].1.stamp.position == pair[1].1.stamp.position;
+    let mut repeats =
+        identical(base, seen.windows(2).filter(shares_position).map(|pair| (pair[0].1, pair[1].1)))?.into_iter();
+    let mut lasts: Vec<(usize, &Event, Version)> = Vec::with_capacity(seen.len());
+    for &(key, event) in &seen {
+        match lasts.last_mut() {
+            Some(last) if last.0 == key && last.1.stamp.position == event.stamp.position => {
+                *last = (key, event, if repeats.next() == Some(true) { last.2 } else { event.stamp.version });
+            }
+            _ => lasts.push((key, event, event.stamp.version)),
+        }
+    }
+
+    let neighbours = lasts.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| (pair[0].1, pair[1].1));
+    let mut repeats = identical(base, neighbours)?.into_iter();
+    let mut intervals: Vec<Interval> = Vec::with_capacity(lasts.len());
+    for (at, &(key, event, version)) in lasts.iter().enumerate() {
+        if at > 0 && lasts[at - 1].0 == key && repeats.next() == Some(true) {
+            continue;
+        }
+        let open = intervals.last_mut().filter(|last| last.key == key && last.end.is_none());
+        let follows_a_row = open.is_some();
+        if let Some(open) = open {
+            (open.end, open.ends_in_delete) = (Some(event.stamp.position), !event.is_row());
+        }
+        if event.is_row() {
+            intervals.push(Interval { key, event: *event, version, end: None, ends_in_delete: false, follows_a_row });
+        }
+    }
+    Ok(intervals)
+}
+
+/// From one position up to but not including another. Either may be open.
+#[derive(Clone, Copy)]
+struct Period {
+    from: Option<Position>,
+    to: Option<Position>,
+}
+
+impl Period {
+    fn contains(self, position: Position) -> bool {
+        self.from.is_none_or(|from| from <= position) && self.to.is_none_or(|to| position < to)
+    }
+
+    fn overlaps(self, interval: &Interval) -> bool {
+        let start = self.from.map_or(interval.start(), |from| from.max(interval.start()));
+        interval.end.into_iter().chain(self.to).all(|end| start < end)
+    }
+}
+
+impl Snapshot {
+    /// The zipper table, by key and then by `_valid_from`.
+    ///
+    /// After the table's columns come `_valid_from`, `_valid_to` (NULL while the row is current), `_state`
+    /// (`current`, `updated` or `deleted`) and `_version`. An interval holds its start and not its end.
+    pub fn history(&self, options: &HistoryOptions) -> Result<Batches> {
+        let (schema, period) = (self.schema(), self.period(options)?);
+        let open_end = options.open_end.as_ref().map(|end| schema.position(end, "the open end")).transpose()?;
+        let (places, position_type) = (schema.all_places(), schema.position_type());
+        let added = [
+            Field::new("_valid_from", position_type.clone(), false),
+            Field::new("_valid_to", position_type.clone(), true),
+            Field::new("_state", DataType::Utf8, false),
+            Field::new("_version", DataType::Int64, false),
+        ];
+        self.map_intervals(options, schema.output(&places, added), move |base, output, _, mut intervals| {
+            intervals.retain(|interval| period.overlaps(interval));
+            let mut columns = gather(base, &places, intervals.iter().map(|interval| interval.event.slot()))?;
+            let starts = Int64Array::from_iter_values(intervals.iter().map(|interval| interval.start().0));
+            let ends = intervals.iter().map(|interval| interval.end.or(open_end).map(|end| end.0)).collect();
+            columns.extend([starts, ends].map(|bounds| TableSchema::position_column(&position_type, bounds)));
+            columns.push(Arc::new(StringArray::from_iter_values(intervals.iter().map(Interval::state))));
+            columns.push(Arc::new(Int64Array::from_iter_values(
+                intervals.iter().map(|interval| interval.version.0 as i64),
+            )));
+            batch(output, intervals.len(), columns)
+        })
+    }
+
+    /// How often each key changed in the period: its columns, then `_inserts`, `_updates` and `_deletes`.
+    /// Keys that did not change are left out.
+    pub fn history_counts(&self, options: &HistoryOptions) -> Result<Batches> {
+        let (schema, period) = (self.schema(), self.period(options)?);
+        let added = ["_inserts", "_updates", "_deletes"].map(|name| Field::new(name, DataType::Int64, false));
+        self.map_intervals(
+            options,
+            schema.output(schema.key_places(), added),
+            move |base, output, timelines, intervals| {
+                let count = |own: &[Interval]| {
+                    let starts = |is_update| {
+                        own.iter().filter(|i| period.contains(i.start()) && i.follows_a_row == is_update).count()
+                    };
+                    let deletes = own
+                        .iter()
+                        .filter(|i| i.ends_in_delete && i.end.is_some_and(|end| period.contains(end)))
+                        .count();
+                    (own[0].key, [starts(false), starts(true), deletes])
+                };
+                let counts: Vec<_> =
+                    intervals.chunk_by(|a, b| a.key == b.key).map(count).filter(|(_, n)| *n != [0; 3]).collect();
+                let mut columns = base.schema.decode_keys(counts.iter().map(|(key, _)| timelines.key(*key)))?;
+                let column = |kind: usize| {
+                    Arc::new(Int64Array::from_iter_values(counts.iter().map(|(_, n)| n[kind] as i64))) as ArrayRef
+                };
+                columns.extend((0..3).map(column));
+                batch(output, counts.len(), columns)
+            },
+        )
+    }
+
+    fn period(&self, options: &HistoryOptions) -> Result<Period> {
+        let bound =
+            |value: &Option<Value>, role| value.as_ref().map(|value| self.schema().position(value, role)).transpose();
+        Ok(Period {
+            from: bound(&options.from, "the start of the period")?,
+            to: bound(&options.to, "the end of the period")?,
+        })
+    }
+
+    /// Which events history is made of. Unlike a scan it needs them all, so a time stays a position.
+    pub(crate) fn history_sight(&self) -> Sight {
+        Sight { version: self.version, position: self.as_of }
+    }
+
+    pub(crate) fn history_segments(&self, base: &Base) -> Vec<u32> {
+        segments_where(base, |segment| segment.meta().versions.min <= self.version)
+    }
+
+    pub(crate) fn unexpired_intervals(&self, base: &Base, timelines: &Timelines) -> Result<Vec<Interval>> {
+        let mut all = intervals(base, self.history_sight(), timelines)?;
+        all.retain(|interval| interval.end.is_none_or(|end| Some(end) > base.retention.horizon));
+        Ok(all)
+    }
+
+    fn map_intervals(
+        &self,
+        options: &HistoryOptions,
+        output: SchemaRef,
+        finish: impl Fn(&Base, &SchemaRef, &Timelines, Vec<Interval>) -> Result<RecordBatch> + Send + Sync + 'static,
+    ) -> Result<Batches> {
+        let key: Option<BinaryArray> =
+            options.key.as_ref().map(|key| self.schema().encode_key(key.iter().cloned())).transpose()?;
+        let range = key.as_ref().map(|key| KeyRange::with_prefix(key.value(0))).unwrap_or_default();
+        let base = self.base_for(&range)?;
+        let (segments, snapshot, schema) = (self.history_segments(&base), self.clone(), output.clone());
+        if let Some(key) = key {
+            let timelines = Timelines::of_keys(&base, &segments, &key)?;
+            let rows = finish(&base, &output, &timelines, self.unexpired_intervals(&base, &timelines)?);
+            return Ok(Batches::new(output, [rows].into_iter()));
+        }
+        let slices = self.slices(&base, &segments, range)?;
+        let batches = pipeline::map(slices.into_iter().map(Ok), self.budget.threads, move |slice| {
+            let timelines = Timelines::of_range(&base, &segments, &slice)?;
+            finish(&base, &schema, &timelines, snapshot.unexpired_intervals(&base, &timelines)?)
+        });
+        Ok(Batches::new(output, batches))
+    }
+}

@@ -1,0 +1,15 @@
+//! Everything that a snapshot answers.
+
+mod batches;
+mod changes;
+mod filter;
+pub(crate) mod history;
+mod scan;
+mod snapshot;
+mod visible;
+
+pub use self::batches::Batches;
+pub use self::filter::Comparison;
+pub use self::history::HistoryOptions;
+pub use self::scan::ScanOptions;
+pub use self::snapshot::Snapshot;

@@ -1,0 +1,170 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_buffer::BooleanBufferBuilder;
+use arrow_schema::SchemaRef;
+use lalian_format::RowId;
+use lalian_format::key::KeysBuilder;
+
+use super::batches::{Batches, batch};
+use super::filter::{self, Comparison, Condition, Filter};
+use super::snapshot::Snapshot;
+use super::visible::{Piece, pieces};
+use crate::fetch::gather;
+use crate::kernel::order::{Slot, order};
+use crate::slices::KeyRange;
+use crate::storage::state::Base;
+use crate::timeline::Sight;
+use crate::{Result, TableSchema, Value, pipeline};
+
+/// Which rows and columns a scan gives, and in what order.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct ScanOptions {
+    columns: Option<Vec<String>>,
+    conditions: Vec<Condition>,
+    unordered: bool,
+}
+
+impl ScanOptions {
+    /// Every row and column, by key.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only these columns, in this order.
+    pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.columns = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Only the rows that pass this, and every other filter given.
+    pub fn filter(mut self, column: impl Into<String>, comparison: Comparison, value: impl Into<Value>) -> Self {
+        self.conditions.push((column.into(), comparison, value.into()));
+        self
+    }
+
+    /// Rows in any order, which is quicker.
+    pub fn unordered(mut self, unordered: bool) -> Self {
+        self.unordered = unordered;
+        self
+    }
+}
+
+pub(super) fn places_of(schema: &TableSchema, names: Option<&[String]>) -> Result<Vec<usize>> {
+    names.map_or_else(|| Ok(schema.all_places()), |names| names.iter().map(|name| schema.place(name)).collect())
+}
+
+struct Scan {
+    base: Arc<Base>,
+    sight: Sight,
+    segments: Vec<u32>,
+    filters: Vec<Filter>,
+    places: Vec<usize>,
+    output: SchemaRef,
+}
+
+impl Snapshot {
+    /// Each key's row.
+    pub fn scan(&self, options: &ScanOptions) -> Result<Batches> {
+        let schema = self.schema();
+        let filters =
+            options.conditions.iter().map(|condition| Filter::new(schema, condition)).collect::<Result<Vec<_>>>()?;
+        let range = filter::key_range(&filters, schema)?;
+        self.scan_range(places_of(schema, options.columns.as_deref())?, filters, range, options.unordered)
+    }
+
+    pub(crate) fn scan_range(
+        &self,
+        places: Vec<usize>,
+        filters: Vec<Filter>,
+        range: KeyRange,
+        unordered: bool,
+    ) -> Result<Batches> {
+        let (base, sight, threads) = (self.base_for(&range)?, self.sight()?, self.budget.threads);
+        let mut segments = sight.segments(&base);
+        segments.retain(|&place| base.segments[place as usize].overlaps(&range));
+        let output = base.schema.output(&places, []);
+        let scan = Arc::new(Scan { base, sight, segments, filters, places, output: output.clone() });
+        if !unordered {
+            let slices = self.slices(&scan.base, &scan.segments, range)?;
+            let batches = pipeline::map(slices.into_iter().map(Ok), threads, move |slice| scan.in_order(&slice));
+            return Ok(Batches::new(output, pipeline::flatten(batches)));
+        }
+        let tasks: Vec<(u32, Option<Piece>)> = match sight.needs_merge(&scan.base) {
+            true => self.merged_pieces(&scan, range.clone())?.map(|piece| (piece.segment, Some(piece))).collect(),
+            false => scan.segments.iter().map(|&place| (place, None)).collect(),
+        };
+        let batches = pipeline::map(tasks.into_iter().map(Ok), threads, move |(place, merged)| {
+            let piece = if merged.is_some() { merged } else { pieces(&scan.base, scan.sight, &[place], &range)?.pop() };
+            piece.map_or(Ok(Vec::new()), |piece| scan.read(&scan.refine(piece)?))
+        });
+        Ok(Batches::new(output, pipeline::flatten(batches)))
+    }
+
+    /// One piece for each segment, so that the scan reads it in one pass and not slice by slice.
+    fn merged_pieces(&self, scan: &Arc<Scan>, range: KeyRange) -> Result<impl Iterator<Item = Piece> + use<>> {
+        let (slices, task) = (self.slices(&scan.base, &scan.segments, range)?, scan.clone());
+        let merge = move |slice: KeyRange| pieces(&task.base, task.sight, &task.segments, &slice);
+        let mut joined: BTreeMap<u32, (RowId, BooleanBufferBuilder)> = BTreeMap::new();
+        for piece in pipeline::flatten(pipeline::map(slices.into_iter().map(Ok), self.budget.threads, merge)) {
+            let piece = piece?;
+            joined
+                .entry(piece.segment)
+                .or_insert((piece.first, BooleanBufferBuilder::new(0)))
+                .1
+                .append_buffer(&piece.mask);
+        }
+        Ok(joined.into_iter().map(|(segment, (first, mut mask))| Piece { segment, first, mask: mask.finish() }))
+    }
+
+    /// How many keys have a row. It reads no values.
+    pub fn count(&self) -> Result<u64> {
+        let batches = self.scan_range(Vec::new(), Vec::new(), KeyRange::default(), true)?;
+        batches.map(|batch| Ok(batch?.num_rows() as u64)).sum()
+    }
+}
+
+impl Scan {
+    /// Filters come after visibility, so that they never bring back a replaced row.
+    fn refine(&self, piece: Piece) -> Result<Piece> {
+        let segment = &self.base.segments[piece.segment as usize];
+        Ok(Piece { mask: filter::refine(&self.filters, &self.base.schema, segment, piece.first, piece.mask)?, ..piece })
+    }
+
+    fn read(&self, piece: &Piece) -> Result<Vec<RecordBatch>> {
+        let (segment, mut batches) = (&self.base.segments[piece.segment as usize], Vec::new());
+        segment.scan(&self.base.schema, &self.places, piece.first, &piece.mask, |rows, columns| {
+            batches.push(batch(&self.output, rows, columns)?);
+            Ok(())
+        })?;
+        Ok(batches)
+    }
+
+    fn in_order(&self, slice: &KeyRange) -> Result<Vec<RecordBatch>> {
+        let seen = pieces(&self.base, self.sight, &self.segments, slice)?;
+        let mut seen = seen.into_iter().map(|piece| self.refine(piece)).collect::<Result<Vec<_>>>()?;
+        seen.retain(|piece| piece.mask.count_set_bits() > 0);
+        let meta = |piece: &Piece| self.base.segments[piece.segment as usize].meta();
+        seen.sort_by(|a, b| meta(a).keys.min.cmp(&meta(b).keys.min));
+        if seen.windows(2).all(|pair| meta(&pair[0]).keys.max < meta(&pair[1]).keys.min) {
+            return Ok(seen.iter().map(|piece| self.read(piece)).collect::<Result<Vec<_>>>()?.concat());
+        }
+        let (mut keys, mut rows) = (Vec::new(), Vec::new());
+        for piece in &seen {
+            let all = self.base.segments[piece.segment as usize].index()?.keys(piece.rows())?;
+            let (mut kept, own) =
+                (KeysBuilder::with_capacity(piece.mask.len()), piece.mask.set_indices_u32().collect::<Vec<_>>());
+            own.iter().for_each(|&row| kept.push(all.value(row as usize)));
+            keys.push(kept.finish()?);
+            rows.push(own);
+        }
+        let slots = order(&keys.iter().collect::<Vec<_>>()).slots;
+        let stored = slots.iter().map(|slot| {
+            let piece = &seen[slot.source as usize];
+            Slot { source: piece.segment, row: piece.first + rows[slot.source as usize][slot.row as usize] }
+        });
+        Ok(vec![batch(&self.output, slots.len(), gather(&self.base, &self.places, stored)?)?])
+    }
+}

@@ -1,0 +1,117 @@
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use lalian_format::{Position, Version};
+
+use super::batches::batch;
+use crate::fetch::gather;
+use crate::options::Budget;
+use crate::slices::{KeyRange, Slicer};
+use crate::storage::state::{Base, State};
+use crate::timeline::{Sight, Timelines};
+use crate::{Commit, Error, ErrorKind, Result, TableSchema, Value};
+
+/// A table as it was at one moment. No later write or compaction changes what it reads.
+///
+/// It holds the table's files open, and so keeps their disk space in use. Cloning is cheap.
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    pub(crate) state: Arc<State>,
+    pub(crate) budget: Budget,
+    pub(crate) version: Version,
+    pub(crate) as_of: Option<Position>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(state: Arc<State>, budget: Budget) -> Self {
+        Self { version: state.version, state, budget, as_of: None }
+    }
+
+    /// The last commit that this sees.
+    pub fn version(&self) -> u64 {
+        self.version.0
+    }
+
+    /// The columns that its reads use: the table's when the snapshot was taken, whichever version is read.
+    pub fn schema(&self) -> &TableSchema {
+        &self.state.schema
+    }
+
+    /// Sees only what commits up to `version` wrote. Version 0 is the empty table.
+    pub fn at_version(&self, version: u64) -> Result<Self> {
+        self.check_version(Version(version))?;
+        Ok(Self { version: Version(version), ..self.clone() })
+    }
+
+    /// Sees only the events at or before `position`: a time, or a number if the table's sequence is an integer.
+    pub fn as_of(&self, position: impl Into<Value>) -> Result<Self> {
+        let position = self.schema().position(&position.into(), "the as-of position")?;
+        self.as_of_position(position)
+    }
+
+    pub(crate) fn as_of_position(&self, position: Position) -> Result<Self> {
+        if let Some(horizon) = self.state.retention.horizon.filter(|&horizon| position < horizon) {
+            let [asked, horizon] = [position, horizon].map(|position| self.schema().show_position(position));
+            let message = format_args!("cannot read as of {asked}: history before {horizon} has expired");
+            return Err(Error::new(ErrorKind::Expired, message));
+        }
+        Ok(Self { as_of: Some(position), ..self.clone() })
+    }
+
+    /// The row of one key, which has a value for each key column.
+    pub fn get(&self, key: impl IntoIterator<Item = impl Into<Value>>) -> Result<Option<RecordBatch>> {
+        let (keys, sight) = (self.schema().encode_key(key)?, self.sight()?);
+        let base = self.base_for(&KeyRange::with_prefix(keys.value(0)))?;
+        let timelines = Timelines::of_keys(&base, &sight.segments(&base), &keys)?;
+        let Some(event) = sight.last(&base, timelines.get(0)).filter(|event| event.is_row()) else { return Ok(None) };
+        let columns = gather(&base, &base.schema.all_places(), [event.slot()].into_iter())?;
+        batch(&base.schema.arrow(), 1, columns).map(Some)
+    }
+
+    /// The commit that made `version`.
+    pub fn commit(&self, version: u64) -> Result<Commit> {
+        if version == 0 || version > self.state.version.0 {
+            return Err(self.no_such_version(Version(version)));
+        }
+        Ok(Commit::new(self.state.ledger.get(Version(version))?))
+    }
+
+    /// Every commit that this sees, oldest first.
+    pub fn commits(&self) -> impl Iterator<Item = Result<Commit>> + Send + use<> {
+        let snapshot = self.clone();
+        (1..=self.version.0).map(move |version| snapshot.commit(version))
+    }
+
+    fn no_such_version(&self, version: Version) -> Error {
+        Error::invalid(format_args!("there is no version {version}: the last is {}", self.state.version))
+    }
+
+    pub(crate) fn check_version(&self, version: Version) -> Result<()> {
+        let oldest = self.state.retention.oldest_version;
+        if version < oldest {
+            let message = format_args!("version {version} has expired: the oldest that can be read is {oldest}");
+            return Err(Error::new(ErrorKind::Expired, message));
+        }
+        if version > self.state.version { Err(self.no_such_version(version)) } else { Ok(()) }
+    }
+
+    pub(crate) fn sight(&self) -> Result<Sight> {
+        Ok(match self.as_of {
+            Some(time) if self.schema().sequence_place().is_none() => {
+                Sight::at(self.state.version_as_of(time, self.version)?)
+            }
+            position => Sight { version: self.version, position },
+        })
+    }
+
+    /// The segments that hold all the rows of `range`.
+    pub(crate) fn base_for(&self, _range: &KeyRange) -> Result<Arc<Base>> {
+        Ok(self.state.base.clone())
+    }
+
+    pub(crate) fn slices(&self, base: &Base, segments: &[u32], range: KeyRange) -> Result<Vec<KeyRange>> {
+        let mut slicer = Slicer::new(range, self.budget.slice);
+        slicer.add_segments(segments.iter().map(|&place| &base.segments[place as usize]))?;
+        Ok(slicer.cut(1))
+    }
+}

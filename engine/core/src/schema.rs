@@ -1,0 +1,246 @@
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, BinaryArray, Int64Array, new_null_array};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use lalian_format::definition::Definition;
+use lalian_format::{Position, key};
+
+use crate::error::quoted;
+use crate::text::{MICROS_PER_DAY, Zone, print_value};
+use crate::{ColumnType, Error, ErrorKind, Mode, Result, Value};
+
+/// The columns, key and settings of a table at one moment. Cloning is cheap.
+#[derive(Debug, Clone)]
+pub struct TableSchema(Arc<Resolved>);
+
+#[derive(Debug)]
+struct Resolved {
+    definition: Definition,
+    zone: Zone,
+    arrow: SchemaRef,
+    key_places: Vec<usize>,
+    compared_places: Vec<usize>,
+    sequence_place: Option<usize>,
+}
+
+/// Where `name` is among `names`: exactly, or else as the only one that matches apart from case and outer spaces.
+pub fn find_name<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str) -> Option<usize> {
+    names.clone().position(|other| other == name).or_else(|| {
+        let wanted = name.trim().to_lowercase();
+        let mut alike = names.enumerate().filter(|(_, other)| other.trim().to_lowercase() == wanted);
+        alike.next().filter(|_| alike.next().is_none()).map(|(place, _)| place)
+    })
+}
+
+impl TableSchema {
+    /// The columns in the form that reads give them.
+    pub fn arrow(&self) -> SchemaRef {
+        self.0.arrow.clone()
+    }
+
+    /// The name and type of each column.
+    pub fn columns(&self) -> impl ExactSizeIterator<Item = (&str, &ColumnType)> + Clone {
+        self.0.definition.columns.iter().map(|column| (column.name.as_str(), &column.ty))
+    }
+
+    /// The column that `name` means: the one so named, or else the only one that differs in case and outer spaces.
+    pub fn column(&self, name: &str) -> Option<(&str, &ColumnType)> {
+        self.columns().nth(self.find(name)?)
+    }
+
+    /// The names of the key columns.
+    pub fn key(&self) -> Vec<&str> {
+        self.0.key_places.iter().map(|&place| self.name(place)).collect()
+    }
+
+    /// The name of the sequence column, if there is one.
+    pub fn sequence(&self) -> Option<&str> {
+        self.0.sequence_place.map(|place| self.name(place))
+    }
+
+    /// The names of the columns whose changes open no version.
+    pub fn ignored(&self) -> Vec<&str> {
+        self.0.definition.columns.iter().filter(|column| column.ignored).map(|column| column.name.as_str()).collect()
+    }
+
+    /// The zone in which dates and times with no zone are read, and instants print.
+    pub fn timezone(&self) -> &str {
+        self.0.zone.name()
+    }
+
+    /// How the table finds its current rows.
+    pub fn mode(&self) -> Mode {
+        self.0.definition.mode
+    }
+
+    pub(crate) fn new(definition: Definition) -> Result<Self> {
+        let zone = Zone::named(&definition.timezone)?;
+        let fields = definition.columns.iter().map(|column| {
+            Field::new(&column.name, column.ty.to_arrow(zone.name()), !definition.key.contains(&column.id))
+        });
+        Ok(Self(Arc::new(Resolved {
+            arrow: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            key_places: definition.key_places(),
+            compared_places: definition.compared_places(),
+            sequence_place: definition.sequence.and_then(|id| definition.place_of(id)),
+            zone,
+            definition,
+        })))
+    }
+
+    pub(crate) fn definition(&self) -> &Definition {
+        &self.0.definition
+    }
+
+    pub(crate) fn zone(&self) -> &Zone {
+        &self.0.zone
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        self.0.definition.columns.len()
+    }
+
+    pub(crate) fn name(&self, place: usize) -> &str {
+        &self.0.definition.columns[place].name
+    }
+
+    pub(crate) fn ty(&self, place: usize) -> &ColumnType {
+        &self.0.definition.columns[place].ty
+    }
+
+    pub(crate) fn data_type(&self, place: usize) -> &DataType {
+        self.0.arrow.field(place).data_type()
+    }
+
+    pub(crate) fn all_places(&self) -> Vec<usize> {
+        (0..self.width()).collect()
+    }
+
+    pub(crate) fn key_places(&self) -> &[usize] {
+        &self.0.key_places
+    }
+
+    pub(crate) fn compared_places(&self) -> &[usize] {
+        &self.0.compared_places
+    }
+
+    pub(crate) fn sequence_place(&self) -> Option<usize> {
+        self.0.sequence_place
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        find_name(self.columns().map(|(name, _)| name), name)
+    }
+
+    pub(crate) fn place(&self, name: &str) -> Result<usize> {
+        self.find(name).ok_or_else(|| no_such_column(name, self.columns().map(|(name, _)| name)))
+    }
+
+    /// The columns at `places`, then `extra`.
+    pub(crate) fn output(&self, places: &[usize], extra: impl IntoIterator<Item = Field>) -> SchemaRef {
+        let own = places.iter().map(|&place| self.0.arrow.fields()[place].clone());
+        Arc::new(Schema::new(own.chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>()))
+    }
+
+    /// One key, encoded.
+    pub(crate) fn encode_key(&self, values: impl IntoIterator<Item = impl Into<Value>>) -> Result<BinaryArray> {
+        Ok(key::encode(&self.key_columns(values)?)?)
+    }
+
+    pub(crate) fn key_columns(&self, values: impl IntoIterator<Item = impl Into<Value>>) -> Result<Vec<ArrayRef>> {
+        let values: Vec<Value> = values.into_iter().map(Into::into).collect();
+        if values.len() != self.0.key_places.len() {
+            let (key, given) = (self.key().join(", "), values.len());
+            return Err(Error::invalid(format_args!("a key has one value for each of ({key}), and this has {given}")));
+        }
+        let column = |(value, &place): (&Value, &usize)| {
+            value.to_array(self.ty(place), self.zone(), format_args!("key column {}", quoted(self.name(place))))
+        };
+        values.iter().zip(&self.0.key_places).map(column).collect()
+    }
+
+    pub(crate) fn decode_keys<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
+        let types: Vec<_> = self.0.key_places.iter().map(|&place| self.data_type(place).clone()).collect();
+        key::decode(&types, keys).ok_or_else(|| Error::new(ErrorKind::Damaged, "an index holds a malformed key"))
+    }
+
+    /// Rows that hold these keys and nothing else, as tombstones do.
+    pub(crate) fn bare_rows(&self, keys: &BinaryArray) -> Result<Vec<ArrayRef>> {
+        let mut columns: Vec<_> =
+            (0..self.width()).map(|place| new_null_array(self.data_type(place), keys.len())).collect();
+        for (&place, column) in self.0.key_places.iter().zip(self.decode_keys(keys.iter().flatten())?) {
+            columns[place] = column;
+        }
+        Ok(columns)
+    }
+
+    pub(crate) fn show_key(&self, key: &[u8]) -> String {
+        let columns = self.decode_keys([key].into_iter()).unwrap_or_default();
+        let parts = self.key().into_iter().zip(&columns);
+        parts
+            .map(|(name, column)| format!("{name} = {}", quoted(&print_value(column, 0))))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    pub(crate) fn has_integer_positions(&self) -> bool {
+        self.0.sequence_place.is_some_and(|place| self.ty(place).is_integer())
+    }
+
+    pub(crate) fn position_type(&self) -> DataType {
+        if self.has_integer_positions() { DataType::Int64 } else { self.instant_type() }
+    }
+
+    pub(crate) fn instant_type(&self) -> DataType {
+        ColumnType::TimestampTz.to_arrow(self.timezone())
+    }
+
+    /// Positions, or instants, as a column of `data_type`.
+    pub(crate) fn position_column(data_type: &DataType, values: Int64Array) -> ArrayRef {
+        match data_type {
+            DataType::Int64 => Arc::new(values),
+            _ => Arc::new(values.reinterpret_cast::<TimestampMicrosecondType>().with_data_type(data_type.clone())),
+        }
+    }
+
+    pub(crate) fn instant(&self, value: &Value, role: &str) -> Result<Position> {
+        let array = value.to_array(&ColumnType::TimestampTz, self.zone(), role)?;
+        Ok(Position(array.as_primitive::<TimestampMicrosecondType>().value(0)))
+    }
+
+    pub(crate) fn position(&self, value: &Value, role: &str) -> Result<Position> {
+        if !self.has_integer_positions() {
+            return self.instant(value, role);
+        }
+        Ok(Position(value.to_array(&ColumnType::Int64, self.zone(), role)?.as_primitive::<Int64Type>().value(0)))
+    }
+
+    pub(crate) fn show_position(&self, position: Position) -> String {
+        if self.has_integer_positions() { position.to_string() } else { self.zone().show(position.0) }
+    }
+
+    /// The position of each value of a canonical column of dates, times or integers. NULL where there is none.
+    pub(crate) fn positions_of(&self, column: &ArrayRef) -> Result<Int64Array> {
+        let local = |micros: i64| self.zone().instant_of(micros);
+        Ok(match column.data_type() {
+            DataType::Date32 => column
+                .as_primitive::<Date32Type>()
+                .unary_opt(|days| local(i64::from(days).checked_mul(MICROS_PER_DAY)?)),
+            DataType::Timestamp(_, None) => column.as_primitive::<TimestampMicrosecondType>().unary_opt(local),
+            _ => arrow_cast::cast(column, &DataType::Int64)?.as_primitive().clone(),
+        })
+    }
+}
+
+pub(crate) fn no_such_column<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Error {
+    Error::invalid(format_args!("there is no column {}; the columns are {}", quoted(name), list_names(names)))
+}
+
+pub(crate) fn list_names<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    const MOST_SHOWN: usize = 30;
+    let names: Vec<_> = names.collect();
+    let shown = names.iter().take(MOST_SHOWN).map(|name| quoted(name)).collect::<Vec<_>>().join(", ");
+    if names.len() > MOST_SHOWN { format!("{shown} and {} more", names.len() - MOST_SHOWN) } else { shown }
+}

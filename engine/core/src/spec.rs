@@ -1,0 +1,243 @@
+use arrow_schema::Schema;
+use lalian_format::FieldId;
+use lalian_format::definition::{Column, Definition};
+
+use crate::error::quoted;
+use crate::schema::{find_name, list_names, no_such_column};
+use crate::text::Zone;
+use crate::{ColumnType, Error, Mode, Result, TableSchema};
+
+/// The columns that reads add.
+const RESERVED_NAMES: [&str; 7] =
+    ["_valid_from", "_valid_to", "_state", "_version", "_change_type", "_commit_version", "_commit_timestamp"];
+
+/// Describes a table to be created.
+///
+/// ```
+/// use lalian::{ColumnType, TableSpec};
+///
+/// let spec = TableSpec::new()
+///     .column("id", ColumnType::Int64)
+///     .column("city", ColumnType::String)
+///     .key(["id"])
+///     .timezone("Asia/Shanghai");
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct TableSpec {
+    columns: Vec<(String, ColumnType)>,
+    key: Vec<String>,
+    sequence: Option<String>,
+    ignored: Option<Vec<String>>,
+    timezone: Option<String>,
+    mode: Option<Mode>,
+    pub(crate) serves_gets: bool,
+}
+
+impl TableSpec {
+    /// A description with nothing in it yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A description with the columns of an Arrow schema.
+    pub fn from_arrow(schema: &Schema) -> Result<Self> {
+        schema.fields().iter().try_fold(Self::new(), |spec, field| Ok(spec.column(field.name(), column_type(field)?)))
+    }
+
+    /// Adds a column.
+    pub fn column(mut self, name: impl Into<String>, ty: ColumnType) -> Self {
+        self.columns.push((name.into(), ty));
+        self
+    }
+
+    /// Names the key columns. Keys order by the first, then by the second, and so on.
+    pub fn key(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.key = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Names the timestamp, date or integer column that says when each row took effect at its source.
+    pub fn sequence(mut self, column: impl Into<String>) -> Self {
+        self.sequence = Some(column.into());
+        self
+    }
+
+    /// Names the columns, such as a load timestamp, whose changes alone open no version.
+    pub fn ignore(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ignored = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Sets the time zone, for good: an IANA name or an offset such as `+08:00`. The default is UTC.
+    pub fn timezone(mut self, name: impl Into<String>) -> Self {
+        self.timezone = Some(name.into());
+        self
+    }
+
+    /// Sets the mode. The default is merge-on-write.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = Some(mode);
+        self
+    }
+
+    /// The names given to [`TableSpec::key`].
+    pub fn key_columns(&self) -> &[String] {
+        &self.key
+    }
+
+    /// The type given for a column, whose name may differ in case and outer spaces.
+    pub fn column_type(&self, name: &str) -> Option<&ColumnType> {
+        find_name(self.columns.iter().map(|(name, _)| name.as_str()), name).map(|place| &self.columns[place].1)
+    }
+
+    /// Puts the columns that were `found` in some input first. One that this has already keeps the type given here.
+    pub fn with_found_columns(mut self, mut found: Vec<(String, ColumnType)>) -> Self {
+        for (name, ty) in self.columns {
+            match find_name(found.iter().map(|(name, _)| name.as_str()), &name) {
+                Some(place) => found[place].1 = ty,
+                None => found.push((name, ty)),
+            }
+        }
+        self.columns = found;
+        self
+    }
+
+    /// Checks that whatever this says is true of an existing table, or was before the table was altered.
+    pub fn confirm(&self, schema: &TableSchema) -> Result<()> {
+        let table = schema.definition();
+        let contradiction = |what: &str, given: String, actual: String| {
+            Err(Error::invalid(format_args!("the table's {what} is {actual}, not {given}")))
+        };
+        let column = |name: &String| {
+            let renamed =
+                || table.columns.iter().find(|c| find_name(c.former_names.iter().map(|n| &**n), name).is_some());
+            schema.find(name).map(|place| &table.columns[place]).or_else(renamed)
+        };
+        let ids = |names: &[String]| names.iter().map(|name| column(name).map(|c| c.id)).collect::<Option<Vec<_>>>();
+        let shown = |names: &[String]| list_names(names.iter().map(String::as_str));
+        if !self.key.is_empty() && ids(&self.key).as_ref() != Some(&table.key) {
+            return contradiction("key", shown(&self.key), list_names(schema.key().into_iter()));
+        }
+        if let Some(name) =
+            self.sequence.as_ref().filter(|name| column(name).is_none_or(|c| Some(c.id) != table.sequence))
+        {
+            return contradiction("sequence", quoted(name), schema.sequence().map_or("absent".into(), quoted));
+        }
+        for (name, ty) in &self.columns {
+            if let Some(column) = column(name).filter(|column| column.ty != *ty && !column.former_types.contains(ty)) {
+                return contradiction(&format!("type for {}", quoted(name)), ty.to_string(), column.ty.to_string());
+            }
+        }
+        if let Some(names) = &self.ignored {
+            // A name that matches nothing may be that of an ignored column that was dropped.
+            let given: Vec<_> = names.iter().map(|name| column(name).map(|c| c.id)).collect();
+            let is_given = |set: &Vec<FieldId>| {
+                set.len() == given.len() && set.iter().all(|&id| given.contains(&table.place_of(id).map(|_| id)))
+            };
+            if !is_given(&ignored_ids(table)) && !table.former_ignored.iter().any(is_given) {
+                let actual = format!("[{}]", list_names(schema.ignored().into_iter()));
+                return contradiction("list of ignored columns", format!("[{}]", shown(names)), actual);
+            }
+        }
+        if let Some(name) = &self.timezone
+            && Zone::named(name)?.name() != table.timezone
+        {
+            return contradiction("time zone", name.clone(), table.timezone.clone());
+        }
+        match self.mode.filter(|mode| *mode != table.mode && !table.former_modes.contains(mode)) {
+            Some(mode) => contradiction("mode", mode.to_string(), table.mode.to_string()),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn to_schema(&self) -> Result<TableSchema> {
+        let mut table = Definition {
+            columns: Vec::new(),
+            key: Vec::new(),
+            sequence: None,
+            timezone: Zone::named(self.timezone.as_deref().unwrap_or("UTC"))?.name().to_owned(),
+            mode: self.mode.unwrap_or_default(),
+            former_modes: Vec::new(),
+            former_ignored: Vec::new(),
+            serves_gets: self.serves_gets,
+            next_field: FieldId(1),
+            fingerprint_epoch: 0,
+        };
+        for (name, ty) in &self.columns {
+            add_column(&mut table, name, ty)?;
+        }
+        let names = self.columns.iter().map(|(name, _)| name.as_str());
+        let place = |name: &String| find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()));
+        table.key = self.key.iter().map(|name| Ok(table.columns[place(name)?].id)).collect::<Result<_>>()?;
+        table.sequence = self.sequence.as_ref().map(place).transpose()?.map(|place| table.columns[place].id);
+        for name in self.ignored.iter().flatten() {
+            table.columns[place(name)?].ignored = true;
+        }
+        check_roles(&table)?;
+        TableSchema::new(table)
+    }
+}
+
+pub(crate) fn column_type(field: &arrow_schema::Field) -> Result<ColumnType> {
+    ColumnType::from_arrow(field.data_type()).ok_or_else(|| {
+        let (name, data_type) = (quoted(field.name()), field.data_type());
+        Error::invalid(format_args!("column {name} has the Arrow type {data_type}, which a table cannot hold"))
+    })
+}
+
+pub(crate) fn ignored_ids(table: &Definition) -> Vec<FieldId> {
+    table.columns.iter().filter(|column| column.ignored).map(|column| column.id).collect()
+}
+
+pub(crate) fn check_new_name(table: &Definition, name: &str) -> Result<()> {
+    let plain = name.trim().to_lowercase();
+    let fault = match () {
+        () if plain.is_empty() => "a column has no name".to_owned(),
+        () if RESERVED_NAMES.contains(&plain.as_str()) || plain.starts_with("_lalian") => {
+            format!("the column name {} is reserved for what reads add", quoted(name))
+        }
+        () if table.columns.iter().any(|column| column.name == name) => {
+            format!("there are two columns {}", quoted(name))
+        }
+        () => return Ok(()),
+    };
+    Err(Error::invalid(fault))
+}
+
+pub(crate) fn add_column(table: &mut Definition, name: &str, ty: &ColumnType) -> Result<()> {
+    check_new_name(table, name)?;
+    // A type is stored by name, so one whose name does not read back could never be opened.
+    ty.to_string()
+        .parse::<ColumnType>()
+        .map_err(|cause| Error::invalid(cause).at(format_args!("column {}", quoted(name))))?;
+    let (id, former_types, former_names) = (table.next_field, Vec::new(), Vec::new());
+    table.columns.push(Column { id, name: name.into(), ty: ty.clone(), ignored: false, former_types, former_names });
+    table.next_field.0 += 1;
+    Ok(())
+}
+
+pub(crate) fn check_roles(table: &Definition) -> Result<()> {
+    if table.key.is_empty() {
+        return Err(Error::invalid("a table needs a key"));
+    }
+    for column in &table.columns {
+        let (times_in_key, is_sequence) =
+            (table.key.iter().filter(|&&id| id == column.id).count(), table.sequence == Some(column.id));
+        let is_time = matches!(column.ty, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz);
+        let fault = match () {
+            () if times_in_key > 1 => "is in the key twice".to_owned(),
+            () if times_in_key > 0 && !column.ty.can_be_key() => format!("is a {}, which cannot be a key", column.ty),
+            () if times_in_key > 0 && is_sequence => "cannot be both the sequence and in the key".to_owned(),
+            () if column.ignored && (times_in_key > 0 || is_sequence) => {
+                "cannot be ignored: it identifies rows".to_owned()
+            }
+            () if is_sequence && !is_time && !column.ty.is_integer() => {
+                format!("is a {}, and a sequence is a timestamp, a date or an integer", column.ty)
+            }
+            () => continue,
+        };
+        return Err(Error::invalid(format_args!("column {} {fault}", quoted(&column.name))));
+    }
+    Ok(())
+}

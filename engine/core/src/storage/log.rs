@@ -1,0 +1,61 @@
+//! Appends to the log, and syncs it once for all the threads that are waiting.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use lalian_format::log::{self, LogId, Record};
+use parking_lot::Mutex;
+
+use super::directory::OpenFile;
+use crate::{Error, Result};
+
+pub(crate) struct LogFile {
+    id: LogId,
+    file: OpenFile,
+    written: AtomicU64,
+    synced: AtomicU64,
+    syncing: Mutex<()>,
+    failure: OnceLock<Error>,
+}
+
+impl LogFile {
+    /// `file` is synced up to `end`.
+    pub(crate) fn new(id: LogId, file: OpenFile, end: u64) -> Self {
+        Self { id, file, written: end.into(), synced: end.into(), syncing: Mutex::new(()), failure: OnceLock::new() }
+    }
+
+    /// After a failed write or sync no one knows what the disk holds, so nothing more may be built on it.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        self.failure.get_or_init(|| error.clone());
+        error
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.failure
+            .get()
+            .map_or(Ok(()), |error| Err(error.clone().at("reopen the table to write, since a commit failed")))
+    }
+
+    pub(crate) fn encode(&self, record: &Record) -> Result<Vec<u8>> {
+        Ok(log::encode(self.id, self.written.load(Ordering::Acquire), self.synced.load(Ordering::Acquire), record)?)
+    }
+
+    /// Returns where the record ends. One thread at a time may encode and append.
+    pub(crate) fn append(&self, encoded: &[u8]) -> Result<u64> {
+        let start = self.written.load(Ordering::Acquire);
+        self.file.write_at(start, encoded).map_err(|error| self.fail(error))?;
+        self.written.store(start + encoded.len() as u64, Ordering::Release);
+        Ok(start + encoded.len() as u64)
+    }
+
+    pub(crate) fn sync_through(&self, end: u64) -> Result<()> {
+        let _turn = self.syncing.lock();
+        if self.synced.load(Ordering::Acquire) < end {
+            self.check()?;
+            let written = self.written.load(Ordering::Acquire);
+            self.file.sync().map_err(|error| self.fail(error))?;
+            self.synced.store(written, Ordering::Release);
+        }
+        Ok(())
+    }
+}

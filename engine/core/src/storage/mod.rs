@@ -1,0 +1,11 @@
+//! A table's files, what they add up to, and the one path by which that changes.
+
+pub(crate) mod directory;
+pub(crate) mod ledger;
+pub(crate) mod log;
+pub(crate) mod recover;
+pub(crate) mod segment;
+pub(crate) mod shared;
+pub(crate) mod sink;
+pub(crate) mod state;
+pub(crate) mod writer;

@@ -1,0 +1,93 @@
+//! Reads a table's state from its manifest and log, with no lock, while a writer may be changing both.
+
+use lalian_format::{log, manifest};
+
+use super::directory::{Directory, FileName};
+use super::state::State;
+use crate::{Error, ErrorKind, Result};
+
+/// Enough of a log's end to hold the length of a record, if there is one.
+const PEEK_BYTES: u64 = 16;
+
+pub(crate) struct Recovered {
+    pub(crate) state: State,
+    /// Whether the last writer closed the log where it ends, so that all of it is synced and more can follow.
+    pub(crate) is_sealed: bool,
+}
+
+/// Runs `attempt` until it succeeds or fails twice in the same way: a writer at work changes the way.
+pub(crate) fn until_settled<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut last_failure = None;
+    loop {
+        match attempt() {
+            Err(error) if error.file_is_missing() || error.kind() == ErrorKind::Damaged => {
+                if last_failure.replace(error.to_string()) == Some(error.to_string()) {
+                    return Err(error);
+                }
+            }
+            done => return done,
+        }
+    }
+}
+
+pub(crate) fn load(directory: &Directory, known: Option<&State>) -> Result<Recovered> {
+    // The seal comes first: whatever it vouches for was in the log before the log is read.
+    let seal =
+        directory.read(FileName::Seal, 0, 1024).or_else(|e| if e.file_is_missing() { Ok(Vec::new()) } else { Err(e) });
+    let bytes = directory.map(FileName::Manifest).map_err(|error| explain_absence(directory, error))?;
+    let (checkpoint, segments) = manifest::decode(directory.path(FileName::Manifest).into(), bytes)?;
+    let sealed = log::decode_seal(checkpoint.log, &seal?);
+    let mut state = State::from_checkpoint(directory, checkpoint, segments, known)?;
+    let torn = replay(directory, &mut state, 0, sealed.unwrap_or(0))?;
+    Ok(Recovered { is_sealed: !torn && sealed == Some(state.log_end), state })
+}
+
+/// The state after `known`, or `None` if nothing has happened since.
+pub(crate) fn catch_up(directory: &Directory, known: &State) -> Result<Option<State>> {
+    match directory.read(FileName::Log(known.log.file), known.log_end, PEEK_BYTES) {
+        Ok(bytes) if bytes.iter().all(|&byte| byte == 0) => Ok(None),
+        Ok(_) => {
+            let mut state = known.clone();
+            replay(directory, &mut state, known.log_end, 0)?;
+            Ok(Some(state))
+        }
+        // A writer removes the old log before it commits to a new one.
+        Err(error) if error.file_is_missing() => Ok(Some(load(directory, Some(known))?.state)),
+        Err(error) => Err(error),
+    }
+}
+
+/// Returns whether part of a record follows the last whole one.
+fn replay(directory: &Directory, state: &mut State, offset: u64, sealed: u64) -> Result<bool> {
+    let name = FileName::Log(state.log.file);
+    let tail = log::decode(&directory.path(name), state.log, offset, &directory.read(name, offset, u64::MAX)?, sealed)?;
+    tail.records.into_iter().try_for_each(|record| state.apply(directory, record))?;
+    state.log_end = tail.end;
+    Ok(tail.torn)
+}
+
+fn explain_absence(directory: &Directory, error: Error) -> Error {
+    let not_found =
+        || Error::new(ErrorKind::NotFound, format_args!("there is no table at {}", directory.root.display()));
+    match directory.fs.list(&directory.root) {
+        Ok(names) if error.file_is_missing() && has_lost_its_manifest(&names) => missing_manifest(directory),
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotADirectory => not_found(),
+        _ if error.file_is_missing() => not_found(),
+        _ => error,
+    }
+}
+
+pub(super) fn has_lost_its_manifest(names: &[String]) -> bool {
+    let ours: Vec<_> = names.iter().filter_map(|name| FileName::parse(name)).collect();
+    ours.iter().any(|&name| name != FileName::Lock)
+        && !ours.contains(&FileName::Creating)
+        && !ours.contains(&FileName::Manifest)
+}
+
+pub(super) fn missing_manifest(directory: &Directory) -> Error {
+    let path = directory.path(FileName::Manifest);
+    Error::new(
+        ErrorKind::Damaged,
+        format_args!("{} is missing, though the table's other files are there", path.display()),
+    )
+}

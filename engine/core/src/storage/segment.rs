@@ -1,0 +1,239 @@
+//! An open segment, which gives its rows in today's columns whatever it was written with.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::{ArrayRef, new_null_array};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use lalian_format::index::{Index, Stamp};
+use lalian_format::marks::Marks;
+use lalian_format::segment::{PageBounds, SegmentData, SegmentMeta};
+use lalian_format::{RowId, Version};
+
+use super::directory::{Directory, FileName, LazyFile, get_or_try_init};
+use crate::convert::convert;
+use crate::kernel::select;
+use crate::slices::KeyRange;
+use crate::{ColumnType, Error, Result, TableSchema};
+
+/// Decoding a few unwanted rows costs less than telling the reader to skip them.
+const SHORTEST_SKIP_ROWS: RowId = 128;
+/// A batch of this many rows is still in the cache when its mask is applied.
+const SCAN_BATCH_ROWS: usize = 8192;
+
+#[derive(Debug)]
+struct Files {
+    meta: SegmentMeta,
+    index_file: LazyFile,
+    data_file: LazyFile,
+    index: OnceLock<Index>,
+    data: OnceLock<SegmentData>,
+}
+
+/// A segment, with its marks as of one state of the table.
+#[derive(Debug, Clone)]
+pub(crate) struct Segment {
+    files: Arc<Files>,
+    pub(crate) marks: Arc<Marks>,
+}
+
+impl Segment {
+    pub(crate) fn new(directory: &Directory, meta: SegmentMeta) -> Self {
+        let [data_file, index_file] = FileName::of_segment(meta.id).map(|name| LazyFile::new(directory, name));
+        let files = Files { meta, index_file, data_file, index: OnceLock::new(), data: OnceLock::new() };
+        Self { files: Arc::new(files), marks: Arc::default() }
+    }
+
+    #[inline]
+    pub(crate) fn meta(&self) -> &SegmentMeta {
+        &self.files.meta
+    }
+
+    /// The rows that are still their key's last event, as far as is known.
+    pub(crate) fn open_rows(&self) -> u32 {
+        self.meta().rows.saturating_sub(self.closed_rows())
+    }
+
+    pub(crate) fn closed_rows(&self) -> u32 {
+        self.meta().closed_rows.saturating_add(self.marks.count())
+    }
+
+    pub(crate) fn pin(&self) -> Result<()> {
+        self.files.index_file.bytes().and(self.files.data_file.bytes()).map(drop)
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> Result<&Index> {
+        let Files { meta, index_file: file, index, .. } = &*self.files;
+        get_or_try_init(index, || Ok(Index::open(file.path(), file.bytes()?.clone(), meta.id, meta.rows)?))
+    }
+
+    pub(crate) fn data(&self, schema: &TableSchema) -> Result<&SegmentData> {
+        let Files { data_file: file, data, .. } = &*self.files;
+        get_or_try_init(data, || {
+            Ok(SegmentData::open(file.path(), file.bytes()?.clone(), self.index()?, schema.timezone())?)
+        })
+    }
+
+    pub(crate) fn overlaps(&self, range: &KeyRange) -> bool {
+        let keys = &self.meta().keys;
+        *keys.max >= *range.start && range.end.as_ref().is_none_or(|end| *keys.min < **end)
+    }
+
+    pub(crate) fn rows_in(&self, range: &KeyRange) -> Result<Range<RowId>> {
+        let meta = self.meta();
+        let rows_below = |key: &[u8]| match () {
+            () if key <= &*meta.keys.min => Ok(0),
+            () if key > &*meta.keys.max => Ok(meta.rows),
+            () => Ok::<_, Error>(self.index()?.finder()?.rows_below(key)?),
+        };
+        let start = rows_below(&range.start)?;
+        Ok(start..range.end.as_deref().map_or(Ok(meta.rows), rows_below)?.max(start))
+    }
+
+    /// With the end that a mark gave it.
+    #[inline]
+    pub(crate) fn stamp(&self, row: RowId) -> Result<Stamp> {
+        let stamp = self.index()?.stamp(row)?;
+        Ok(Stamp { end: self.marks.end_of(row)?.unwrap_or(stamp.end), ..stamp })
+    }
+
+    /// With the ends that marks gave them.
+    pub(crate) fn stamps(&self, rows: Range<RowId>) -> Result<Vec<Stamp>> {
+        let mut stamps = self.index()?.stamps(rows.clone())?;
+        self.marks.for_each(rows.clone(), |row, end| stamps[(row - rows.start) as usize].end = end)?;
+        Ok(stamps)
+    }
+
+    /// Which of `rows` are written by `version`, not closed by it, and not tombstones.
+    pub(crate) fn open_at(&self, version: Version, rows: Range<RowId>) -> Result<BooleanBuffer> {
+        let index = self.index()?;
+        let mut open = BooleanBufferBuilder::new(rows.len());
+        open.append_buffer(&index.born_open(rows.clone(), version)?);
+        if self.marks.count() > 0 {
+            let closed = self.marks.closed_by(version, rows.clone())?;
+            closed.range(rows.clone()).for_each(|row| open.set_bit((row - rows.start) as usize, false));
+        }
+        match self.meta().versions.max <= version {
+            true => Ok(open.finish()),
+            false => Ok(&open.finish() & &index.versions_where(rows, |written| written <= version)?),
+        }
+    }
+
+    /// Where the segment stores today's column `place`, and in which type.
+    fn stored(&self, schema: &TableSchema, place: usize) -> Result<Option<(usize, &ColumnType)>> {
+        let (id, columns) = (schema.definition().columns[place].id, self.index()?.columns());
+        let found = match columns.get(place) {
+            Some(column) if column.id == id => Some(place),
+            _ => columns.iter().position(|column| column.id == id),
+        };
+        Ok(found.map(|found| (found, &columns[found].ty)))
+    }
+
+    /// `None` where the pages say nothing of today's values.
+    pub(crate) fn page_bounds(&self, schema: &TableSchema, place: usize) -> Result<Option<PageBounds>> {
+        match self.stored(schema, place)? {
+            Some((stored, ty)) if ty == schema.ty(place) => Ok(Some(self.data(schema)?.page_bounds(stored)?)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Calls `visit` with each batch of `ranges`, as its number of rows and its columns `places`.
+    fn decode(
+        &self,
+        schema: &TableSchema,
+        places: &[usize],
+        ranges: &[Range<RowId>],
+        batch_rows: usize,
+        mut visit: impl FnMut(usize, Vec<ArrayRef>) -> Result<()>,
+    ) -> Result<()> {
+        let stored = places.iter().map(|&place| self.stored(schema, place)).collect::<Result<Vec<_>>>()?;
+        let mut projection: Vec<usize> = stored.iter().flatten().map(|(at, _)| *at).collect();
+        projection.sort_unstable();
+        projection.dedup();
+        let nulls = |place: usize, rows: usize| new_null_array(schema.data_type(place), rows);
+        if projection.is_empty() {
+            let rows = ranges.iter().map(ExactSizeIterator::len).sum();
+            return visit(rows, places.iter().map(|&place| nulls(place, rows)).collect());
+        }
+        for batch in self.data(schema)?.decode(&projection, ranges, batch_rows)? {
+            let batch = batch?;
+            let columns = places.iter().zip(&stored).map(|(&place, stored)| match stored {
+                Some((at, ty)) => {
+                    widen(batch.column(projection.partition_point(|other| other < at)), ty, schema, place)
+                }
+                None => Ok(nulls(place, batch.num_rows())),
+            });
+            visit(batch.num_rows(), columns.collect::<Result<_>>()?)?;
+        }
+        Ok(())
+    }
+
+    /// Columns that hold at least `rows`, which ascend, and where each of those lies in them.
+    pub(crate) fn fetch(
+        &self,
+        schema: &TableSchema,
+        places: &[usize],
+        rows: &[RowId],
+    ) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
+        let ranges = coalesce(rows.iter().map(|&row| row..row + 1));
+        let (mut offsets, mut decoded, mut rest) = (Vec::with_capacity(rows.len()), 0, rows);
+        for range in &ranges {
+            let inside;
+            (inside, rest) = rest.split_at(rest.partition_point(|&row| row < range.end));
+            offsets.extend(inside.iter().map(|row| decoded + row - range.start));
+            decoded += range.len() as u32;
+        }
+        let mut whole = None;
+        self.decode(schema, places, &ranges, decoded as usize, |rows, columns| {
+            whole = (rows == decoded as usize).then_some(columns);
+            Ok(())
+        })?;
+        Ok((whole.ok_or_else(|| Error::internal("a segment gave too few rows"))?, offsets))
+    }
+
+    /// The rows that `mask` selects, in batches. Its first bit is row `first`.
+    pub(crate) fn scan(
+        &self,
+        schema: &TableSchema,
+        places: &[usize],
+        first: RowId,
+        mask: &BooleanBuffer,
+        mut visit: impl FnMut(usize, Vec<ArrayRef>) -> Result<()>,
+    ) -> Result<()> {
+        let ranges = coalesce(mask.set_slices().map(|(start, end)| first + start as RowId..first + end as RowId));
+        if ranges.is_empty() {
+            return Ok(());
+        }
+        let mut wanted = BooleanBufferBuilder::new(mask.len());
+        ranges.iter().for_each(|range| wanted.append_buffer(&mask.slice((range.start - first) as usize, range.len())));
+        let (wanted, mut decoded) = (wanted.finish(), 0);
+        self.decode(schema, places, &ranges, SCAN_BATCH_ROWS, |rows, columns| {
+            let keep = wanted.slice(decoded, rows);
+            decoded += rows;
+            match keep.count_set_bits() {
+                0 => Ok(()),
+                kept if kept == rows => visit(rows, columns),
+                kept => visit(kept, select::filter(&columns, keep)?),
+            }
+        })
+    }
+}
+
+fn coalesce(ranges: impl Iterator<Item = Range<RowId>>) -> Vec<Range<RowId>> {
+    let mut joined: Vec<Range<RowId>> = Vec::new();
+    for range in ranges {
+        match joined.last_mut() {
+            Some(last) if range.start < last.end + SHORTEST_SKIP_ROWS => last.end = range.end,
+            _ => joined.push(range),
+        }
+    }
+    joined
+}
+
+/// Applies, in order, each widening that came after the type that was stored.
+fn widen(values: &ArrayRef, stored: &ColumnType, schema: &TableSchema, place: usize) -> Result<ArrayRef> {
+    let column = &schema.definition().columns[place];
+    let mut later = column.former_types.iter().chain([&column.ty]).skip_while(|ty| *ty != stored).skip(1);
+    later.try_fold(values.clone(), |values, ty| Ok(convert(&values, ty, schema.zone())?.values))
+}

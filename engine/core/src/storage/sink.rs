@@ -1,0 +1,108 @@
+//! Cuts sorted rows into segments, and encodes and writes them on other threads.
+
+use std::sync::Arc;
+
+use lalian_format::segment::{self, Layout, SegmentMeta, StoredRows};
+use lalian_format::{FileId, RowsetId};
+
+use super::directory::{Drafts, FileName};
+use super::shared::Shared;
+use crate::options::Size;
+use crate::pipeline::Queue;
+use crate::{Result, TableSchema};
+
+struct Task {
+    id: FileId,
+    rowset: RowsetId,
+    parts: Vec<StoredRows>,
+    layout: Layout,
+}
+
+/// One rowset in the making.
+struct Lane {
+    rowset: RowsetId,
+    limit: Size,
+    parts: Vec<StoredRows>,
+    size: Size,
+    /// `None` leaves the choice to the size of the rowset.
+    layout: Option<Layout>,
+}
+
+pub(crate) struct Sink<'a> {
+    shared: &'a Shared,
+    lanes: Vec<Lane>,
+    queue: Queue<Task, SegmentMeta>,
+    written: Vec<SegmentMeta>,
+}
+
+impl<'a> Sink<'a> {
+    pub(crate) fn new(shared: &'a Shared, schema: &TableSchema, drafts: &Arc<Drafts>) -> Self {
+        let (schema, drafts) = (schema.clone(), drafts.clone());
+        let queue = Queue::new(shared.budget.threads, move |task: Task| {
+            let encoded = segment::encode(task.id, task.rowset, schema.definition(), &task.parts, task.layout)?;
+            drop(task.parts);
+            let data = drafts.create(FileName::Data(task.id), &encoded.data)?;
+            let index = drafts.create(FileName::Index(task.id), &encoded.index)?;
+            data.sync()?;
+            index.sync()?;
+            Ok(encoded.meta)
+        });
+        Self { shared, lanes: Vec::new(), queue, written: Vec::new() }
+    }
+
+    /// Begins a rowset whose segments stay within `limit`. Rowsets are numbered from 0.
+    pub(crate) fn add_rowset(&mut self, limit: Size, layout: Option<Layout>) {
+        let rowset = RowsetId(self.shared.new_file_id().0);
+        self.lanes.push(Lane { rowset, limit, parts: Vec::new(), size: Size::default(), layout });
+    }
+
+    /// Adds rows that follow those already in the rowset.
+    pub(crate) fn push(&mut self, rowset: usize, rows: StoredRows) -> Result<()> {
+        let (count, mut start) = (rows.stamps.len(), 0);
+        let row_bytes = rows.memory_bytes().div_ceil(count.max(1));
+        while start < count {
+            let lane = &mut self.lanes[rowset];
+            let room = (lane.limit.rows - lane.size.rows).min((lane.limit.bytes - lane.size.bytes).div_ceil(row_bytes));
+            let len = room.min(count - start);
+            lane.size = Size { rows: lane.size.rows + len, bytes: lane.size.bytes + len * row_bytes };
+            if len == count {
+                lane.parts.push(rows);
+                return if len == room { self.cut(rowset) } else { Ok(()) };
+            }
+            lane.parts.push(rows.slice(start, len));
+            start += len;
+            if len == room {
+                self.cut(rowset)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn cut(&mut self, rowset: usize) -> Result<()> {
+        let lane = &mut self.lanes[rowset];
+        if lane.parts.is_empty() {
+            return Ok(());
+        }
+        let is_small = std::mem::take(&mut lane.size).share_of(lane.limit) < 0.5;
+        let layout = *lane.layout.get_or_insert(if is_small { Layout::Light } else { Layout::Dense });
+        let task =
+            Task { id: self.shared.new_file_id(), rowset: lane.rowset, parts: std::mem::take(&mut lane.parts), layout };
+        while self.queue.is_full() {
+            self.written.extend(self.queue.take().transpose()?);
+        }
+        self.queue.submit(task);
+        Ok(())
+    }
+
+    /// The segments, which are durable.
+    pub(crate) fn finish(mut self) -> Result<Vec<SegmentMeta>> {
+        (0..self.lanes.len()).try_for_each(|rowset| self.cut(rowset))?;
+        while let Some(meta) = self.queue.take() {
+            self.written.push(meta?);
+        }
+        if !self.written.is_empty() {
+            self.shared.directory.sync()?;
+        }
+        Ok(self.written)
+    }
+}

@@ -1,0 +1,207 @@
+//! What a table holds at one point of its log. A state never changes once it is shared.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use lalian_format::commits::CommitRecord;
+use lalian_format::log::{FIRST_OFFSET, LogId, Record};
+use lalian_format::manifest::{Checkpoint, Retention};
+use lalian_format::marks::Marks;
+use lalian_format::segment::SegmentMeta;
+use lalian_format::{FileId, Position, Version};
+
+use super::directory::{Directory, FileName, get_or_try_init};
+use super::ledger::Ledger;
+use super::segment::Segment;
+use crate::{Error, Result, TableSchema};
+
+/// The part of a state that a small commit leaves alone.
+#[derive(Debug, Clone)]
+pub(crate) struct Base {
+    pub(crate) root: Arc<std::path::Path>,
+    pub(crate) schema: TableSchema,
+    pub(crate) retention: Retention,
+    /// The current segments and then the history segments, each by rowset, newest first, and then in key order.
+    pub(crate) segments: Vec<Segment>,
+    /// Where in `segments` each current rowset lies.
+    pub(crate) current: Vec<Range<usize>>,
+    pub(crate) history: Vec<Range<usize>>,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(crate) next_file: FileId,
+    pinned: OnceLock<()>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct State {
+    pub(crate) base: Arc<Base>,
+    pub(crate) version: Version,
+    /// The time of the last commit that has one and is not rolled back.
+    pub(crate) time: Position,
+    pub(crate) log: LogId,
+    pub(crate) log_end: u64,
+    pub(crate) log_records: usize,
+}
+
+impl std::ops::Deref for State {
+    type Target = Base;
+
+    fn deref(&self) -> &Base {
+        &self.base
+    }
+}
+
+impl Base {
+    /// Opens every file, so that nothing a writer removes later can harm a reader.
+    #[inline]
+    pub(crate) fn pin(&self) -> Result<()> {
+        get_or_try_init(&self.pinned, || self.segments.iter().try_for_each(Segment::pin).and(self.ledger.pin()))
+            .copied()
+    }
+
+    pub(crate) fn current_segments(&self) -> &[Segment] {
+        &self.segments[..self.current.last().map_or(0, |rowset| rowset.end)]
+    }
+
+    /// The first rollback that made `version` void.
+    #[inline]
+    pub(crate) fn voided_at(&self, version: Version) -> Version {
+        let void = self.retention.voids.iter().find(|void| void.target < version && version < void.rollback);
+        void.map_or(Version::OPEN, |void| void.rollback)
+    }
+
+    /// Whether a read at `seen` sees the commit `version`: it is made, and not rolled back.
+    #[inline]
+    pub(crate) fn stands(&self, version: Version, seen: Version) -> bool {
+        version <= seen && self.voided_at(version) > seen
+    }
+
+    /// The last version that stands at `seen` and whose time is at or before `time`.
+    pub(crate) fn version_as_of(&self, time: Position, seen: Version) -> Result<Version> {
+        let mut last = seen;
+        // Times ascend between one rollback and the next, so each such stretch can be searched, newest first.
+        loop {
+            let void = self.retention.voids.iter().rfind(|void| void.rollback <= last);
+            let first = void.map_or(Version(0), |void| void.rollback);
+            match void {
+                Some(void) if self.ledger.time(first)? > time => last = void.target,
+                _ => {
+                    let (mut low, mut high) = (first.0, last.0);
+                    while low < high {
+                        let middle = low.midpoint(high + 1);
+                        if self.ledger.time(Version(middle))? <= time { low = middle } else { high = middle - 1 }
+                    }
+                    return Ok(Version(low));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn arrange(&mut self) {
+        self.segments.sort_by_key(|s| (s.meta().is_history(), std::cmp::Reverse(s.meta().rowset), s.meta().id));
+        (self.current, self.history) = Default::default();
+        let rowset = |segment: &Segment| (segment.meta().is_history(), segment.meta().rowset);
+        let mut start = 0;
+        for segments in self.segments.chunk_by(|a, b| rowset(a) == rowset(b)) {
+            let list = if segments[0].meta().is_history() { &mut self.history } else { &mut self.current };
+            list.push(start..start + segments.len());
+            start += segments.len();
+        }
+        self.pinned = OnceLock::new();
+    }
+
+    /// `Err` says how the record contradicts this state.
+    fn apply(&mut self, directory: &Directory, record: Record) -> Result<(), String> {
+        if let Some(definition) = record.definition {
+            self.schema = TableSchema::new(definition).map_err(|error| error.to_string())?;
+        }
+        if let Some(retention) = record.retention {
+            self.retention = retention;
+        }
+        let (removed, before) = (record.removed.iter().collect::<HashSet<_>>(), self.segments.len());
+        self.segments.retain(|segment| removed.is_empty() || !removed.contains(&segment.meta().id));
+        if before - self.segments.len() != removed.len() {
+            return Err("it removes a segment that is not there".into());
+        }
+        for meta in record.added {
+            self.next_file = self.next_file.max(FileId(meta.id.0.max(meta.rowset.0).saturating_add(1)));
+            self.segments.push(Segment::new(directory, meta));
+        }
+        self.arrange();
+        let places: HashMap<_, _> = self.current_segments().iter().map(|s| s.meta().id).zip(0..).collect();
+        for new in &record.marks {
+            let segment: &mut Segment =
+                &mut self.segments[*places.get(&new.segment).ok_or("it marks no current segment")?];
+            if new.rows.max().is_none_or(|last| last >= segment.meta().rows) {
+                return Err("it marks a row that is not there".into());
+            }
+            segment.marks = Arc::new(segment.marks.with(new));
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    /// `known` lends its open segments, which saves mapping and verifying them again.
+    pub(crate) fn from_checkpoint(
+        directory: &Directory,
+        checkpoint: Checkpoint,
+        segments: Vec<(SegmentMeta, Marks)>,
+        known: Option<&State>,
+    ) -> Result<Self> {
+        let known: HashMap<_, _> = known.iter().flat_map(|state| &state.segments).map(|s| (s.meta().id, s)).collect();
+        let segments = segments.into_iter().map(|(meta, marks)| {
+            let same = known.get(&meta.id).filter(|segment| *segment.meta() == meta);
+            let mut segment = same.map_or_else(|| Segment::new(directory, meta), |&segment| segment.clone());
+            segment.marks = Arc::new(marks);
+            segment
+        });
+        let mut base = Base {
+            root: directory.root.clone(),
+            schema: TableSchema::new(checkpoint.definition)?,
+            retention: checkpoint.retention,
+            segments: segments.collect(),
+            current: Vec::new(),
+            history: Vec::new(),
+            ledger: Ledger::new(directory, &checkpoint.commit_lists, checkpoint.version),
+            next_file: checkpoint.next_file,
+            pinned: OnceLock::new(),
+        };
+        base.arrange();
+        let (version, time, log) = (checkpoint.version, checkpoint.time, checkpoint.log);
+        Ok(Self { base: Arc::new(base), version, time, log, log_end: FIRST_OFFSET, log_records: 0 })
+    }
+
+    /// Whether this is further along the table's life than `other`.
+    pub(crate) fn is_after(&self, other: &Self) -> bool {
+        (self.log.file, self.log_end) > (other.log.file, other.log_end)
+    }
+
+    pub(crate) fn apply(&mut self, directory: &Directory, mut record: Record) -> Result<()> {
+        let log = FileName::Log(self.log.file);
+        let damaged = |cause: String| Error::from(lalian_format::Error::damaged(&directory.path(log), cause));
+        let commit = record.commit.take();
+        if record != Record::default() {
+            Arc::make_mut(&mut self.base).apply(directory, record).map_err(damaged)?;
+        }
+        if let Some(commit) = commit {
+            if commit.version != self.version.next() {
+                return Err(damaged(format!("version {} follows version {}", commit.version, self.version)));
+            }
+            (self.version, self.time) = (commit.version, commit.time);
+            self.ledger.push(commit);
+        }
+        self.log_records += 1;
+        Ok(())
+    }
+
+    pub(crate) fn labelled(&self, label: &str) -> Result<Option<CommitRecord>> {
+        Ok(self.ledger.labelled(label)?.into_iter().find(|commit| self.stands(commit.version, self.version)))
+    }
+
+    pub(crate) fn files(&self) -> HashSet<FileName> {
+        let segments = self.segments.iter().flat_map(|segment| FileName::of_segment(segment.meta().id));
+        let fixed = [FileName::Manifest, FileName::Seal, FileName::Lock, FileName::Log(self.log.file)];
+        segments.chain(self.ledger.files()).chain(fixed).collect()
+    }
+}

@@ -1,0 +1,278 @@
+//! The holder of the table's lock: the only code that commits, checkpoints and removes files.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind as IoKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lalian_format::log::{self, FIRST_OFFSET, LogId, Record};
+use lalian_format::manifest::{self, Checkpoint, Retention};
+use lalian_format::{FileId, Position, Version};
+use parking_lot::MappedMutexGuard;
+
+use super::directory::{Directory, Drafts, FileName};
+use super::log::LogFile;
+use super::recover::{self, has_lost_its_manifest, missing_manifest};
+use super::shared::Shared;
+use super::state::State;
+use crate::error::quoted;
+use crate::{Error, ErrorKind, Result, TableSchema};
+
+/// Every opening replays the log, so a checkpoint comes when it is this long.
+const LONGEST_LOG_BYTES: u64 = 1 << 20;
+const MOST_LOG_RECORDS: usize = 128;
+
+pub(crate) struct Writer {
+    tip: Arc<State>,
+    /// `None` until the table is on disk, or while its last log awaits replacement.
+    log: Option<Arc<LogFile>>,
+    /// Set until the table is on disk: the directories that were made for it, outermost first.
+    unborn: Option<Vec<PathBuf>>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+fn wait_for_lock(
+    directory: &Directory,
+    wait: Duration,
+    mut prepare: impl FnMut() -> Result<()>,
+) -> Result<Box<dyn Send + Sync>> {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+    loop {
+        prepare()?;
+        match directory.try_lock() {
+            Ok(Some(lock)) => return Ok(lock),
+            // A refused first load of another process may have just removed the directory.
+            Err(error) if !error.file_is_missing() || began.elapsed() >= wait => return Err(error),
+            Ok(None) if began.elapsed() >= wait => {
+                let (table, seconds) = (directory.root.display(), wait.as_secs_f64());
+                let message = format_args!("another writer still holds {table} after {seconds} s");
+                return Err(Error::new(ErrorKind::Busy, message));
+            }
+            _ => std::thread::sleep(pause),
+        }
+        pause = (pause * 2).min(Duration::from_millis(25));
+    }
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn make_directories(directory: &Directory, path: &Path, made: &mut Vec<PathBuf>) -> Result<()> {
+    let mut outcome = directory.fs.create_dir(path);
+    if outcome.as_ref().is_err_and(|cause| cause.kind() == IoKind::NotFound) && parent_of(path) != path {
+        make_directories(directory, parent_of(path), made)?;
+        outcome = directory.fs.create_dir(path);
+    }
+    match outcome {
+        Ok(()) => made.push(path.to_owned()),
+        Err(cause) if cause.kind() == IoKind::AlreadyExists => {}
+        Err(cause) => return Err(Error::io("create", path, &cause)),
+    }
+    Ok(())
+}
+
+fn check_is_vacant(directory: &Directory) -> Result<()> {
+    let (names, root) = (directory.list()?, directory.root.display());
+    if names.contains(&FileName::Manifest.to_string()) {
+        return Err(Error::new(ErrorKind::AlreadyExists, format_args!("there is a table at {root} already")));
+    }
+    match names.iter().find(|name| FileName::parse(name).is_none()) {
+        _ if has_lost_its_manifest(&names) => Err(missing_manifest(directory)),
+        Some(name) => Err(Error::invalid(format_args!(
+            "{root} is not a table and is not empty (it holds {}): a new table needs a folder of its own",
+            quoted(name)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Removes our files that are not `needed`: what a crash left behind.
+fn remove_leftovers(directory: &Directory, is_needed: impl Fn(FileName) -> bool) -> Result<()> {
+    let ours = directory.list()?.into_iter().filter_map(|name| FileName::parse(&name));
+    ours.filter(|&name| !is_needed(name)).try_for_each(|name| directory.remove(name))
+}
+
+impl Writer {
+    pub(super) fn create(directory: &Directory, schema: &TableSchema, wait: Duration) -> Result<Self> {
+        let mut made = Vec::new();
+        let lock = wait_for_lock(directory, wait, || {
+            make_directories(directory, &directory.root, &mut made)?;
+            recover::until_settled(|| check_is_vacant(directory))
+                .or_else(|e| if e.file_is_missing() { Ok(()) } else { Err(e) })
+        })?;
+        check_is_vacant(directory)?;
+        let checkpoint = Checkpoint {
+            definition: schema.definition().clone(),
+            version: Version(0),
+            time: Position::EARLIEST,
+            retention: Retention::default(),
+            commit_lists: Vec::new(),
+            log: LogId { file: FileId(0), salt: 0 },
+            next_file: FileId(1),
+        };
+        let tip = Arc::new(State::from_checkpoint(directory, checkpoint, Vec::new(), None)?);
+        let writer = Self { tip, log: None, unborn: Some(made), _lock: lock };
+        match writer.begin_creation(directory) {
+            Ok(()) => Ok(writer),
+            Err(error) => writer.close(directory).and(Err(error)),
+        }
+    }
+
+    fn begin_creation(&self, directory: &Directory) -> Result<()> {
+        remove_leftovers(directory, |name| matches!(name, FileName::Lock | FileName::Creating))?;
+        if !directory.list()?.contains(&FileName::Creating.to_string()) {
+            directory.create(FileName::Creating, &[])?;
+        }
+        directory.sync()?;
+        // The directory itself may be the unsynced work of a creation that was killed.
+        let outer = self.unborn.iter().flatten().map(PathBuf::as_path).filter(|path| **path != *directory.root);
+        let sync_parent =
+            |path| directory.fs.sync_dir(parent_of(path)).map_err(|cause| Error::io("sync", parent_of(path), &cause));
+        outer.chain([&*directory.root]).try_for_each(sync_parent)
+    }
+
+    pub(super) fn open(directory: &Directory, known: &State, wait: Duration) -> Result<Self> {
+        let lock = wait_for_lock(directory, wait, || directory.read(FileName::Manifest, 0, 0).map(drop))?;
+        let recover::Recovered { state, is_sealed } = recover::load(directory, Some(known))?;
+        let log = match is_sealed {
+            true => {
+                Some(Arc::new(LogFile::new(state.log, directory.reopen(FileName::Log(state.log.file))?, state.log_end)))
+            }
+            false => None,
+        };
+        Ok(Self { tip: Arc::new(state), log, unborn: None, _lock: lock })
+    }
+
+    pub(super) fn tip(&self) -> &Arc<State> {
+        &self.tip
+    }
+
+    pub(super) fn close(self, directory: &Directory) -> Result<()> {
+        if let Some(made) = &self.unborn {
+            remove_leftovers(directory, |name| matches!(name, FileName::Lock | FileName::Creating))?;
+            directory.sync()?;
+            [FileName::Creating, FileName::Lock].into_iter().try_for_each(|name| directory.remove(name))?;
+            // Another process may be creating the table by now, and then the directory rightly stays.
+            made.iter().rev().for_each(|path| drop(directory.fs.remove_dir(path)));
+        }
+        let Some(log) = self.log.filter(|log| log.check().is_ok()) else { return Ok(()) };
+        log.sync_through(self.tip.log_end)?;
+        // A seal that is lost or torn costs the next writer a checkpoint, and nothing else, so it needs no sync.
+        let seal = log::encode_seal(self.tip.log, self.tip.log_end);
+        match directory.reopen(FileName::Seal) {
+            Err(error) if error.file_is_missing() => directory.create(FileName::Seal, &seal).map(drop),
+            file => file?.write_at(0, &seal),
+        }
+    }
+}
+
+/// One thread's turn with the writer.
+pub(crate) struct Turn<'a> {
+    pub(crate) shared: &'a Shared,
+    pub(super) writer: MappedMutexGuard<'a, Writer>,
+}
+
+impl Turn<'_> {
+    /// The state that the next commit builds on.
+    pub(crate) fn state(&self) -> &Arc<State> {
+        &self.writer.tip
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.writer.log.as_ref().map_or(Ok(()), |log| log.check())
+    }
+
+    /// Clears up after the last writer. If it crashed, what it left may not be durable, so it is written anew.
+    pub(super) fn take_over(&mut self) -> Result<()> {
+        let (directory, needed) = (&self.shared.directory, self.state().files());
+        if self.writer.log.is_none() {
+            // Until this, a power cut could bring back an older manifest, which needs the files about to go.
+            directory.sync()?;
+            let log = directory.reopen(FileName::Log(self.state().log.file))?;
+            log.sync()?;
+        }
+        remove_leftovers(directory, |name| needed.contains(&name))?;
+        if self.writer.log.is_none() { self.checkpoint() } else { Ok(()) }
+    }
+
+    /// Makes `record` durable and visible, and removes the segments that it replaces.
+    /// `drafts` holds its new files, which are synced, as is their directory.
+    pub(crate) fn commit(&mut self, record: Record, drafts: &Drafts) -> Result<()> {
+        if self.state().log_end > LONGEST_LOG_BYTES || self.state().log_records >= MOST_LOG_RECORDS {
+            self.checkpoint()?;
+        }
+        let directory = &self.shared.directory;
+        let files = |ids: &mut dyn Iterator<Item = FileId>| ids.flat_map(FileName::of_segment).collect::<Vec<_>>();
+        let (added, removed) =
+            (files(&mut record.added.iter().map(|meta| meta.id)), files(&mut record.removed.iter().copied()));
+        let keep_added = || drafts.keep(|name| added.contains(&name));
+        let mut next = State::clone(self.state());
+        match self.writer.log.clone() {
+            None => {
+                next.apply(directory, record)?;
+                self.replace_manifest(&next, keep_added)?;
+            }
+            Some(log) => {
+                let encoded = log.encode(&record)?;
+                next.apply(directory, record)?;
+                keep_added();
+                next.log_end = log.append(&encoded)?;
+                log.sync_through(next.log_end)?;
+                self.advance(next);
+            }
+        }
+        // The commit stands whether or not these go. What stays is removed by the next writer.
+        removed.into_iter().for_each(|name| drop(directory.remove(name)));
+        Ok(())
+    }
+
+    fn advance(&mut self, state: State) {
+        self.writer.tip = Arc::new(state);
+        self.shared.publish(&self.writer.tip);
+    }
+
+    /// Writes the manifest anew, and starts an empty log.
+    pub(crate) fn checkpoint(&mut self) -> Result<()> {
+        self.replace_manifest(&self.state().clone(), || ())
+    }
+
+    fn replace_manifest(&mut self, state: &State, before_commit_point: impl FnOnce()) -> Result<()> {
+        let (directory, drafts) = (&self.shared.directory, Drafts::new(&self.shared.directory));
+        let log_id = LogId { file: self.shared.new_file_id(), salt: RandomState::new().hash_one(state.version) };
+        let checkpoint = Checkpoint {
+            definition: state.schema.definition().clone(),
+            version: state.version,
+            time: state.time,
+            retention: state.retention.clone(),
+            commit_lists: state.ledger.checkpoint(state.version, self.shared.new_file_id(), &drafts)?,
+            log: log_id,
+            next_file: self.shared.new_file_id(),
+        };
+        let bytes = manifest::encode(checkpoint, state.segments.iter().map(|s| (s.meta(), &*s.marks)))?;
+        let log = drafts.create(FileName::Log(log_id.file), &log::empty())?;
+        log.sync()?;
+        drafts.create(FileName::ManifestDraft, &bytes)?.sync()?;
+        directory.sync()?;
+        let (checkpoint, segments) = manifest::decode(directory.path(FileName::Manifest).into(), bytes.into())?;
+        let next = State::from_checkpoint(directory, checkpoint, segments, Some(state))?;
+
+        before_commit_point();
+        drafts.keep(|_| true);
+        let log = self.writer.log.insert(Arc::new(LogFile::new(log_id, log, FIRST_OFFSET))).clone();
+        self.writer.unborn = None;
+        let needed = next.files();
+        let replaced = state.ledger.files().chain([FileName::Creating]).filter(|name| !needed.contains(name));
+        let swap = || {
+            directory.rename(FileName::ManifestDraft, FileName::Manifest)?;
+            directory.sync()?;
+            // Readers in other processes learn of the new log from the absence of the old one.
+            directory.remove(FileName::Log(state.log.file))
+        };
+        swap().map_err(|error| log.fail(error))?;
+        self.advance(next);
+        replaced.for_each(|name| drop(directory.remove(name)));
+        Ok(())
+    }
+}

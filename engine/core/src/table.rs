@@ -1,0 +1,134 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arrow_array::RecordBatch;
+
+use crate::compaction::{compact_once, policy};
+use crate::handle::Handle;
+use crate::storage::shared::Shared;
+use crate::write::load::load;
+use crate::{
+    Alteration, Commit, IntoRows, Operation, Options, Result, Snapshot, TableSchema, TableSpec, Value, WriteOptions,
+};
+
+/// A handle to a table: a directory of rows with a primary key, and every version that they ever had.
+///
+/// Any number of processes can read a table. The first write through a handle takes the table's lock, and holds it
+/// until the handle closes. Clones share one handle, and can be used from any thread.
+///
+/// Every write is one atomic, durable commit. A write that fails changes nothing, with one exception: after an
+/// [`ErrorKind::Io`](crate::ErrorKind::Io) at the commit point it may have landed, and the handle refuses further
+/// writes until the table is opened again.
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) handle: Arc<Handle>,
+}
+
+impl Table {
+    /// Creates an empty table, with the default [`Options`].
+    pub fn create(path: impl AsRef<Path>, spec: &TableSpec) -> Result<Self> {
+        Options::new().create(path, spec)
+    }
+
+    /// Opens a table, with the default [`Options`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(path)
+    }
+
+    pub(crate) fn open_with(path: &Path, options: &Options) -> Result<Self> {
+        Ok(Self { handle: Handle::new(Shared::open(path, options)?) })
+    }
+
+    pub(crate) fn create_with(path: &Path, schema: TableSchema, options: &Options) -> Result<Self> {
+        Ok(Self { handle: Handle::new(Shared::create(path, &schema, options)?) })
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.handle.shared
+    }
+
+    /// The table's directory.
+    pub fn path(&self) -> &Path {
+        &self.shared().directory.root
+    }
+
+    /// The table's columns and settings now.
+    pub fn schema(&self) -> Result<TableSchema> {
+        Ok(self.shared().latest()?.schema.clone())
+    }
+
+    /// The table as it is now, with whatever other processes have committed. This never waits for a writer.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot::new(self.shared().pinned()?, self.shared().budget))
+    }
+
+    fn load(
+        &self,
+        operation: Operation,
+        rows: impl IntoIterator<Item: IntoRows>,
+        options: &WriteOptions,
+    ) -> Result<Commit> {
+        self.handle.write(|turn| load(turn, operation, &mut rows.into_iter().map(IntoRows::into_rows), options))
+    }
+
+    /// Inserts and updates rows. The last row for a key wins, and one that is identical to the stored row is no change.
+    pub fn upsert(&self, rows: impl IntoIterator<Item: IntoRows>, options: &WriteOptions) -> Result<Commit> {
+        self.load(Operation::Upsert, rows, options)
+    }
+
+    /// Makes the table equal to `rows`: keys that they lack are deleted.
+    ///
+    /// Two different rows with one key are refused, and so is deleting more than
+    /// [`WriteOptions::max_delete_percent`].
+    pub fn sync(&self, rows: impl IntoIterator<Item: IntoRows>, options: &WriteOptions) -> Result<Commit> {
+        self.load(Operation::Sync, rows, options)
+    }
+
+    /// Closes the current row of each key in `keys`, whose other columns are not looked at.
+    /// A key that has no row is no error.
+    pub fn delete(&self, keys: impl IntoIterator<Item: IntoRows>, options: &WriteOptions) -> Result<Commit> {
+        self.load(Operation::Delete, keys, options)
+    }
+
+    /// Closes the current row of one key, which has a value for each key column.
+    pub fn delete_key(
+        &self,
+        key: impl IntoIterator<Item = impl Into<Value>>,
+        options: &WriteOptions,
+    ) -> Result<Commit> {
+        let schema = self.schema()?;
+        let keys = RecordBatch::try_new(schema.output(schema.key_places(), []), schema.key_columns(key)?)?;
+        self.delete([keys], options)
+    }
+
+    /// Changes the table itself, in one commit that opens no version of any row.
+    pub fn alter(&self, alteration: &Alteration, options: &WriteOptions) -> Result<Commit> {
+        self.handle.write(|turn| crate::alter::alter(turn, alteration, options))
+    }
+
+    /// Runs the compactions that are due, and returns how many there were. No read changes, and no history is lost.
+    pub fn compact(&self) -> Result<u64> {
+        let (shared, mut count) = (self.shared(), 0);
+        while compact_once(shared, |base| policy::due(base, shared.budget), &AtomicBool::new(false))? {
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    /// Rewrites the whole table in its smallest and quickest form, and returns whether there was anything to gain.
+    pub fn compact_full(&self) -> Result<bool> {
+        compact_once(self.shared(), |base| policy::everything(base, self.shared().budget), &AtomicBool::new(false))
+    }
+
+    /// Stops background work and lets go of the lock, as dropping the last clone does, and reports any failure.
+    pub fn close(self) -> Result<()> {
+        self.handle.close()
+    }
+}
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Table").field(&self.path()).finish()
+    }
+}

@@ -1,0 +1,23 @@
+//! The one printed form of each type, and the reading of it. Printing and then parsing gives the same value.
+
+mod number;
+mod parse;
+mod print;
+mod time;
+
+pub(crate) use self::parse::{Parsed, parse};
+pub use self::print::{Printer, write_json_string};
+pub(crate) use self::print::{print_all, print_value};
+pub(crate) use self::time::{MICROS_PER_DAY, Zone, micros_of, now_micros, system_time};
+use crate::ColumnType;
+pub use crate::error::quoted;
+pub use crate::schema::find_name;
+
+/// Which of `date`, `timestamp` and `timestamptz` the text spells, if any.
+pub fn time_type(text: &str) -> Option<ColumnType> {
+    time::parse_moment(text.as_bytes()).map(|moment| match (moment.has_time, moment.offset_seconds) {
+        (false, _) => ColumnType::Date,
+        (true, None) => ColumnType::Timestamp,
+        (true, Some(_)) => ColumnType::TimestampTz,
+    })
+}

@@ -1,0 +1,284 @@
+//! Dates, times and zones. Instants are plain microseconds, since `9999-12-31` and anything else that a Parquet file
+//! can hold must print, and jiff's own range is narrower.
+
+use std::io::Write;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use jiff::Timestamp;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+
+use crate::{Error, Result};
+
+const MICROS_PER_SECOND: i64 = 1_000_000;
+pub(crate) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+/// From 0000-03-01, where the 400-year cycle starts, to 1970-01-01.
+const DAYS_TO_EPOCH: i64 = 719_468;
+const DAYS_PER_CYCLE: i64 = 146_097;
+
+pub(crate) fn now_micros() -> i64 {
+    micros_of(SystemTime::now())
+}
+
+pub(crate) fn micros_of(time: SystemTime) -> i64 {
+    match time.duration_since(UNIX_EPOCH) {
+        Ok(after) => after.as_micros().try_into().unwrap_or(i64::MAX),
+        Err(before) => i64::try_from(before.duration().as_micros()).map_or(i64::MIN, |micros| -micros),
+    }
+}
+
+pub(crate) fn system_time(micros: i64) -> SystemTime {
+    let distance = Duration::from_micros(micros.unsigned_abs());
+    if micros < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Zone {
+    name: String,
+    rules: TimeZone,
+}
+
+impl Zone {
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        let fixed = take_offset(name.as_bytes()).and_then(|seconds| Offset::from_seconds(seconds as i32).ok());
+        if let Some(offset) = fixed {
+            let mut printed = Vec::new();
+            write_offset(offset.seconds().into(), &mut printed);
+            let name = if offset.is_zero() { "UTC".into() } else { String::from_utf8_lossy(&printed).into_owned() };
+            return Ok(Self { name, rules: TimeZone::fixed(offset) });
+        }
+        let rules = TimeZone::get(name).ok().filter(|rules| !rules.is_unknown()).ok_or_else(|| {
+            Error::invalid(format_args!("{name:?} is not a time zone: use a name such as Asia/Shanghai, or +08:00"))
+        })?;
+        Ok(Self { name: rules.iana_name().unwrap_or(name).to_owned(), rules })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn nearest(micros: i64) -> Timestamp {
+        let seconds =
+            micros.div_euclid(MICROS_PER_SECOND).clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second());
+        Timestamp::from_second(seconds).unwrap_or_default()
+    }
+
+    /// A local time that occurs twice is the earlier one, and one that is skipped moves forward.
+    pub(crate) fn instant_of(&self, local_micros: i64) -> Option<i64> {
+        let local = Offset::UTC.to_datetime(Self::nearest(local_micros));
+        let (AmbiguousOffset::Unambiguous { offset }
+        | AmbiguousOffset::Gap { before: offset, .. }
+        | AmbiguousOffset::Fold { before: offset, .. }) = self.rules.to_ambiguous_timestamp(local).offset();
+        local_micros.checked_sub(i64::from(offset.seconds()) * MICROS_PER_SECOND)
+    }
+
+    pub(crate) fn write_instant(&self, micros: i64, out: &mut Vec<u8>) {
+        let offset = i64::from(self.rules.to_offset(Self::nearest(micros)).seconds());
+        let offset = if micros.checked_add(offset * MICROS_PER_SECOND).is_some() { offset } else { 0 };
+        write_timestamp(micros + offset * MICROS_PER_SECOND, out);
+        write_offset(offset, out);
+    }
+
+    pub(crate) fn show(&self, micros: i64) -> String {
+        let mut out = Vec::new();
+        self.write_instant(micros, &mut out);
+        String::from_utf8_lossy(&out).into_owned()
+    }
+}
+
+fn write_digits<const WIDTH: usize>(before: Option<u8>, mut value: i64, out: &mut Vec<u8>) {
+    let mut digits = [0; WIDTH];
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (value % 10) as u8;
+        value /= 10;
+    }
+    out.extend(before);
+    out.extend_from_slice(&digits);
+}
+
+fn write_offset(seconds: i64, out: &mut Vec<u8>) {
+    if seconds == 0 {
+        return out.push(b'Z');
+    }
+    let (sign, seconds) = (if seconds < 0 { b'-' } else { b'+' }, seconds.abs());
+    write_digits::<2>(Some(sign), seconds / 3600, out);
+    write_digits::<2>(Some(b':'), seconds / 60 % 60, out);
+    if seconds % 60 != 0 {
+        write_digits::<2>(Some(b':'), seconds % 60, out);
+    }
+}
+
+pub(super) fn write_date(days: i64, out: &mut Vec<u8>) {
+    // Years are counted from March, which puts the leap day last.
+    let (cycle, day_of_cycle) =
+        ((days + DAYS_TO_EPOCH).div_euclid(DAYS_PER_CYCLE), (days + DAYS_TO_EPOCH).rem_euclid(DAYS_PER_CYCLE));
+    let year_of_cycle = (day_of_cycle - day_of_cycle / 1460 + day_of_cycle / 36_524 - day_of_cycle / 146_096) / 365;
+    let day_of_year = day_of_cycle - (365 * year_of_cycle + year_of_cycle / 4 - year_of_cycle / 100);
+    let months_from_march = (5 * day_of_year + 2) / 153;
+    let year = cycle * 400 + year_of_cycle + months_from_march / 10;
+    match year {
+        0..=9999 => write_digits::<4>(None, year, out),
+        _ => drop(write!(out, "{year:+07}")),
+    }
+    write_digits::<2>(Some(b'-'), (months_from_march + 2) % 12 + 1, out);
+    write_digits::<2>(Some(b'-'), day_of_year - (153 * months_from_march + 2) / 5 + 1, out);
+}
+
+pub(super) fn write_time(micros: i64, out: &mut Vec<u8>) {
+    let seconds = micros / MICROS_PER_SECOND;
+    write_digits::<2>(None, seconds / 3600, out);
+    write_digits::<2>(Some(b':'), seconds / 60 % 60, out);
+    write_digits::<2>(Some(b':'), seconds % 60, out);
+    if micros % MICROS_PER_SECOND != 0 {
+        write_digits::<6>(Some(b'.'), micros % MICROS_PER_SECOND, out);
+    }
+}
+
+pub(super) fn write_timestamp(micros: i64, out: &mut Vec<u8>) {
+    write_date(micros.div_euclid(MICROS_PER_DAY), out);
+    out.push(b'T');
+    write_time(micros.rem_euclid(MICROS_PER_DAY), out);
+}
+
+/// A date, with the time and the offset if the text has them.
+pub(super) struct Moment {
+    pub(super) days: i64,
+    pub(super) micros_of_day: i64,
+    pub(super) has_time: bool,
+    pub(super) offset_seconds: Option<i64>,
+}
+
+impl Moment {
+    pub(super) fn local_micros(&self) -> Option<i64> {
+        (i128::from(self.days) * i128::from(MICROS_PER_DAY) + i128::from(self.micros_of_day)).try_into().ok()
+    }
+
+    pub(super) fn instant(&self, zone: &Zone) -> Option<i64> {
+        match self.offset_seconds {
+            Some(seconds) => self.local_micros()?.checked_sub(seconds * MICROS_PER_SECOND),
+            None => zone.instant_of(self.local_micros()?),
+        }
+    }
+}
+
+fn take_digits(rest: &mut &[u8], count: usize) -> Option<i64> {
+    let (digits, after) = rest.split_at_checked(count)?;
+    *rest = after;
+    digits.iter().try_fold(0, |value, digit| digit.is_ascii_digit().then(|| value * 10 + i64::from(digit - b'0')))
+}
+
+fn take_byte(rest: &mut &[u8], any_of: &[u8]) -> Option<u8> {
+    let (&first, after) = rest.split_first().filter(|(first, _)| any_of.contains(first))?;
+    *rest = after;
+    Some(first)
+}
+
+fn leading_digits(text: &[u8]) -> usize {
+    text.iter().take_while(|byte| byte.is_ascii_digit()).count()
+}
+
+fn take_date(rest: &mut &[u8]) -> Option<i64> {
+    let year = match take_byte(rest, b"+-") {
+        None => take_digits(rest, 4)?,
+        Some(sign) => take_digits(rest, leading_digits(rest).clamp(6, 7))? * if sign == b'-' { -1 } else { 1 },
+    };
+    let month = take_byte(rest, b"-").and_then(|_| take_digits(rest, 2))?;
+    let day = take_byte(rest, b"-").and_then(|_| take_digits(rest, 2))?;
+    let last_day = match month {
+        2 => 28 + i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)),
+        4 | 6 | 9 | 11 => 30,
+        1..=12 => 31,
+        _ => return None,
+    };
+    let year = year - i64::from(month <= 2);
+    let (cycle, year_of_cycle) = (year.div_euclid(400), year.rem_euclid(400));
+    let day_of_year = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
+    let day_of_cycle = year_of_cycle * 365 + year_of_cycle / 4 - year_of_cycle / 100 + day_of_year;
+    (1..=last_day).contains(&day).then_some(cycle * DAYS_PER_CYCLE + day_of_cycle - DAYS_TO_EPOCH)
+}
+
+fn take_time(rest: &mut &[u8]) -> Option<i64> {
+    let hour = take_digits(rest, 2)?;
+    let minute = take_byte(rest, b":").and_then(|_| take_digits(rest, 2))?;
+    let (mut second, mut micros) = (0, 0);
+    if take_byte(rest, b":").is_some() {
+        second = take_digits(rest, 2)?;
+        if take_byte(rest, b".").is_some() {
+            let digits = leading_digits(rest).clamp(1, 6);
+            micros = take_digits(rest, digits)? * 10i64.pow(6 - digits as u32);
+            // Finer digits are accepted only where dropping them loses nothing.
+            while take_byte(rest, b"0").is_some() {}
+        }
+    }
+    (hour < 24 && minute < 60 && second < 60)
+        .then_some(((hour * 60 + minute) * 60 + second) * MICROS_PER_SECOND + micros)
+}
+
+/// The seconds east of UTC that all of `rest` spells.
+fn take_offset(mut rest: &[u8]) -> Option<i64> {
+    if rest.eq_ignore_ascii_case(b"Z") || rest.eq_ignore_ascii_case(b"UTC") {
+        return Some(0);
+    }
+    let sign = if take_byte(&mut rest, b"+-")? == b'-' { -1 } else { 1 };
+    let mut seconds = take_digits(&mut rest, 2).filter(|&hours| hours < 24)? * 3600;
+    for unit in [60, 1] {
+        if !rest.is_empty() {
+            take_byte(&mut rest, b":");
+            seconds += take_digits(&mut rest, 2).filter(|&count| count < 60)? * unit;
+        }
+    }
+    rest.is_empty().then_some(sign * seconds)
+}
+
+pub(super) fn parse_time(mut text: &[u8]) -> Option<i64> {
+    take_time(&mut text).filter(|_| text.is_empty())
+}
+
+pub(super) fn parse_moment(mut text: &[u8]) -> Option<Moment> {
+    let days = take_date(&mut text)?;
+    if text.is_empty() {
+        return Some(Moment { days, micros_of_day: 0, has_time: false, offset_seconds: None });
+    }
+    let micros_of_day = take_byte(&mut text, b"Tt ").and_then(|_| take_time(&mut text))?;
+    let offset_seconds = if text.is_empty() { None } else { Some(take_offset(text.trim_ascii_start())?) };
+    Some(Moment { days, micros_of_day, has_time: true, offset_seconds })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn in_zone(zone: &str, text: &str) -> String {
+        let zone = Zone::named(zone).unwrap();
+        zone.show(parse_moment(text.as_bytes()).unwrap().instant(&zone).unwrap())
+    }
+
+    #[test]
+    fn dates_agree_with_jiff_and_read_back() {
+        let epoch = jiff::civil::date(1970, 1, 1);
+        for days in (-719_528..2_932_897).step_by(97).chain([i32::MIN.into(), i32::MAX.into()]) {
+            let mut printed = Vec::new();
+            write_date(days, &mut printed);
+            assert_eq!(parse_moment(&printed).unwrap().days, days);
+            if let Ok(date) = epoch.checked_add(jiff::SignedDuration::from_hours(days * 24)) {
+                assert_eq!(String::from_utf8(printed).unwrap(), date.to_string());
+            }
+        }
+    }
+
+    #[test]
+    fn repeated_local_time_is_the_earlier_and_skipped_one_moves_forward() {
+        assert_eq!(in_zone("Europe/Oslo", "2024-10-27 02:30"), "2024-10-27T02:30:00+02:00");
+        assert_eq!(in_zone("Europe/Oslo", "2024-03-31 02:30"), "2024-03-31T03:30:00+02:00");
+        assert_eq!(in_zone("America/Lima", "9999-12-31 23:59:59"), "9999-12-31T23:59:59-05:00");
+        assert_eq!(in_zone("+0530", "1969-12-31T23:59:59.999999000Z"), "1970-01-01T05:29:59.999999+05:30");
+    }
+
+    #[test]
+    fn what_would_lose_or_invent_a_digit_is_no_time() {
+        for text in
+            ["2023-02-29", "2024-13-01", "2024-01-01 24:00", "2024-01-01 00:00:00.0000001", "2024-01-01T", "24-1-1"]
+        {
+            assert!(parse_moment(text.as_bytes()).is_none(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Each key's stored events, in order of position and version, read from the indexes alone.
+//! Reads, writes and compaction all decide here, and fetch values afterwards.
+
+use std::ops::Range;
+
+use arrow_array::{Array, BinaryArray};
+use lalian_format::index::Stamp;
+use lalian_format::key::{self, KeysBuilder};
+use lalian_format::{Position, RowId, Version};
+
+use crate::Result;
+use crate::kernel::order::{self, Slot, rows_below};
+use crate::slices::KeyRange;
+use crate::storage::segment::Segment;
+use crate::storage::state::Base;
+
+/// A stored row, and where it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Event {
+    pub(crate) stamp: Stamp,
+    /// A place in [`Base::segments`].
+    pub(crate) segment: u32,
+    pub(crate) row: RowId,
+}
+
+impl Event {
+    pub(crate) fn rank(&self) -> (Position, Version) {
+        (self.stamp.position, self.stamp.version)
+    }
+
+    pub(crate) fn is_row(&self) -> bool {
+        !self.stamp.tombstone
+    }
+
+    pub(crate) fn slot(&self) -> Slot {
+        Slot { source: self.segment, row: self.row }
+    }
+}
+
+/// Which events a read sees.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Sight {
+    pub(crate) version: Version,
+    /// Only a sequence table needs this: in a plain one a time is a version.
+    pub(crate) position: Option<Position>,
+}
+
+impl Sight {
+    pub(crate) fn at(version: Version) -> Self {
+        Self { version, position: None }
+    }
+
+    /// The places of the segments that may hold a key's last event.
+    pub(crate) fn segments(self, base: &Base) -> Vec<u32> {
+        segments_where(base, |segment| {
+            let meta = segment.meta();
+            let is_all_closed =
+                || segment.open_rows() == 0 && segment.marks.last_end() <= self.version && meta.closed_rows == 0;
+            meta.versions.min <= self.version
+                && self
+                    .position
+                    .map_or_else(|| meta.ends.max > self.version && !is_all_closed(), |p| meta.positions.min <= p)
+        })
+    }
+
+    /// Whether the event is its key's last, unless one of higher rank passes too. An end says nothing of the past of
+    /// a sequence table, where a late row is closed from birth and yet was in force at its own position.
+    #[inline]
+    pub(crate) fn admits(self, base: &Base, stamp: &Stamp) -> bool {
+        self.position.map_or(stamp.end > self.version, |position| stamp.position <= position)
+            && base.stands(stamp.version, self.version)
+    }
+
+    /// The last event of a timeline, which may be a tombstone.
+    #[inline]
+    pub(crate) fn last<'a>(self, base: &Base, timeline: &'a [Event]) -> Option<&'a Event> {
+        timeline.iter().rfind(|event| self.admits(base, &event.stamp))
+    }
+}
+
+pub(crate) fn segments_where(base: &Base, test: impl Fn(&Segment) -> bool) -> Vec<u32> {
+    base.segments.iter().zip(0..).filter(|(segment, _)| test(segment)).map(|(_, place)| place).collect()
+}
+
+/// Whether `new`, arriving when `last` is its key's last event, takes that place.
+pub(crate) fn supersedes(base: &Base, new: &Stamp, last: &Stamp) -> bool {
+    new.position >= last.position || base.voided_at(last.version) <= new.version
+}
+
+/// Replays a timeline commit by commit, and lowers each event's end to when it stopped being the last.
+/// Given only some of a key's events, it finds ends that may be late but are never early.
+pub(crate) fn close(base: &Base, timeline: &mut [Event]) {
+    let mut by_version: Vec<&mut Stamp> = timeline.iter_mut().map(|event| &mut event.stamp).collect();
+    by_version.sort_by_key(|stamp| stamp.version);
+    let mut last: Option<&mut Stamp> = None;
+    for stamp in by_version {
+        stamp.end = stamp.end.min(base.voided_at(stamp.version));
+        match last {
+            Some(ref earlier) if !supersedes(base, stamp, earlier) => stamp.end = stamp.version,
+            _ => {
+                let version = stamp.version;
+                last.replace(stamp).into_iter().for_each(|earlier| earlier.end = earlier.end.min(version));
+            }
+        }
+    }
+}
+
+/// Calls `visit` with the place in `keys`, which ascend, and the rows, of each key that `segment` holds.
+pub(crate) fn probe(
+    segment: &Segment,
+    keys: &BinaryArray,
+    hashes: &[u64],
+    mut is_wanted: impl FnMut(usize) -> bool,
+    mut visit: impl FnMut(usize, Range<RowId>) -> Result<()>,
+) -> Result<()> {
+    let bounds = &segment.meta().keys;
+    let (first, last) = (rows_below(keys, &bounds.min), rows_below(keys, &bounds.max));
+    let candidates = first..last + usize::from(last < keys.len() && keys.value(last) == bounds.max);
+    if candidates.is_empty() {
+        return Ok(());
+    }
+    let index = segment.index()?;
+    let finder = index.finder()?;
+    for at in candidates {
+        if is_wanted(at) && index.may_hold(hashes[at])? {
+            visit(at, finder.rows_of(keys.value(at))?)?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn hashes(keys: &BinaryArray) -> Vec<u64> {
+    (0..keys.len()).map(|at| key::hash(keys.value(at))).collect()
+}
+
+/// The timelines of some keys, in key order.
+pub(crate) struct Timelines {
+    events: Vec<Event>,
+    starts: Vec<u32>,
+    key_sources: Vec<BinaryArray>,
+    keys: Vec<Slot>,
+}
+
+impl Timelines {
+    /// Every key of `range` that `segments` hold.
+    pub(crate) fn of_range(base: &Base, segments: &[u32], range: &KeyRange) -> Result<Self> {
+        let (mut key_sources, mut pieces) = (Vec::new(), Vec::new());
+        for &place in segments {
+            let segment = &base.segments[place as usize];
+            let rows = if segment.overlaps(range) { segment.rows_in(range)? } else { continue };
+            if !rows.is_empty() {
+                key_sources.push(segment.index()?.keys(rows.clone())?);
+                pieces.push((place, rows.start, segment.stamps(rows)?));
+            }
+        }
+        let order::Order { slots, starts } = order::order(&key_sources.iter().collect::<Vec<_>>());
+        let event = |slot: &Slot| {
+            let (segment, first, stamps) = &pieces[slot.source as usize];
+            Event { stamp: stamps[slot.row as usize], segment: *segment, row: first + slot.row }
+        };
+        let keys = starts[..starts.len() - 1].iter().map(|&start| slots[start as usize]).collect();
+        Ok(Self { events: slots.iter().map(event).collect(), starts, key_sources, keys }.ranked())
+    }
+
+    /// One timeline for each of `keys`, which ascend. A key that `segments` lack has an empty one.
+    pub(crate) fn of_keys(base: &Base, segments: &[u32], keys: &BinaryArray) -> Result<Self> {
+        let (hashes, mut found) = (hashes(keys), Vec::new());
+        for &place in segments {
+            let segment = &base.segments[place as usize];
+            probe(
+                segment,
+                keys,
+                &hashes,
+                |_| true,
+                |at, rows| {
+                    for row in rows {
+                        found.push((at, Event { stamp: segment.stamp(row)?, segment: place, row }));
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        let mut starts = vec![0; keys.len() + 1];
+        found.iter().for_each(|(at, _)| starts[at + 1] += 1);
+        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        let (mut next, mut events) = (starts.clone(), vec![Event::default(); found.len()]);
+        for (at, event) in found {
+            events[next[at] as usize] = event;
+            next[at] += 1;
+        }
+        let slots = (0..keys.len() as u32).map(|row| Slot { source: 0, row }).collect();
+        Ok(Self { events, starts, key_sources: vec![keys.clone()], keys: slots }.ranked())
+    }
+
+    fn ranked(mut self) -> Self {
+        if self.events.len() > self.keys.len() || self.starts.windows(2).any(|pair| pair[0] == pair[1]) {
+            self.for_each_mut(|timeline| timeline.sort_unstable_by_key(Event::rank));
+        }
+        self
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, at: usize) -> &[Event] {
+        &self.events[self.starts[at] as usize..self.starts[at + 1] as usize]
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &[Event]> {
+        (0..self.len()).map(|at| self.get(at))
+    }
+
+    pub(crate) fn for_each_mut(&mut self, mut visit: impl FnMut(&mut [Event])) {
+        self.starts.windows(2).for_each(|pair| visit(&mut self.events[pair[0] as usize..pair[1] as usize]));
+    }
+
+    #[inline]
+    pub(crate) fn key(&self, at: usize) -> &[u8] {
+        self.key_sources[self.keys[at].source as usize].value(self.keys[at].row as usize)
+    }
+
+    /// The keys of the timelines at `places`.
+    pub(crate) fn keys(&self, places: impl Iterator<Item = usize>) -> Result<BinaryArray> {
+        let mut keys = KeysBuilder::with_capacity(places.size_hint().0);
+        places.for_each(|at| keys.push(self.key(at)));
+        Ok(keys.finish()?)
+    }
+}

@@ -1,0 +1,76 @@
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arrow_array::{
+    ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, StringArray, TimestampMicrosecondArray,
+};
+
+use crate::convert::convert;
+use crate::error::quoted;
+use crate::text::{Zone, micros_of, print_value};
+use crate::{ColumnType, Error, ErrorKind, Result};
+
+/// One value: part of a key, a bound of a filter, or a time.
+///
+/// It is read by the type of the column that it meets, so `42` and `"42"` are the same key, and `"2024-01-31"` is
+/// that day's midnight in the table's zone.
+#[derive(Debug, Clone)]
+pub struct Value(ArrayRef);
+
+impl Value {
+    /// The value in `row` of an Arrow array, or `None` if there is no such row.
+    pub fn from_arrow(array: &ArrayRef, row: usize) -> Option<Self> {
+        (row < array.len()).then(|| Self(array.slice(row, 1)))
+    }
+
+    /// An array of this one value. `role` says in a refusal what it was meant to be.
+    pub(crate) fn to_array(&self, ty: &ColumnType, zone: &Zone, role: impl std::fmt::Display) -> Result<ArrayRef> {
+        let converted = convert(&self.0, ty, zone)?;
+        if !converted.misfits.is_empty() {
+            let message = format_args!("{role}: {}", describe_misfit(&self.0, 0, ty));
+            return Err(Error::new(ErrorKind::Misfit, message));
+        }
+        if converted.values.is_null(0) {
+            return Err(Error::invalid(format_args!("{role} cannot be NULL")));
+        }
+        Ok(converted.values)
+    }
+}
+
+pub(crate) fn describe_misfit(column: &ArrayRef, row: usize, ty: &ColumnType) -> String {
+    let example = match ty {
+        ColumnType::Date => " (such as 2024-01-31)",
+        ColumnType::Timestamp => " (such as 2024-01-31 08:00:00, to the microsecond and with no zone)",
+        ColumnType::TimestampTz => {
+            " (such as 2024-01-31, 2024-01-31 08:00 or 2024-01-31T08:00:00Z, to the microsecond)"
+        }
+        ColumnType::Binary => " (in hexadecimal)",
+        _ => "",
+    };
+    format!("{} does not fit the type {ty}{example}", quoted(&print_value(column, row)))
+}
+
+macro_rules! value_from {
+    ($($source:ty => $make:expr;)*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self(Arc::new($make(value)))
+            }
+        }
+    )*};
+}
+
+value_from! {
+    bool => |value| BooleanArray::from(vec![value]);
+    i32 => |value| Int64Array::from(vec![i64::from(value)]);
+    u32 => |value| Int64Array::from(vec![i64::from(value)]);
+    i64 => |value| Int64Array::from(vec![value]);
+    u64 => |value| arrow_array::UInt64Array::from(vec![value]);
+    f64 => |value| Float64Array::from(vec![value]);
+    &str => |value| StringArray::from_iter_values([value]);
+    &String => |value| StringArray::from_iter_values([value]);
+    String => |value| StringArray::from_iter_values([value]);
+    &[u8] => |value| BinaryArray::from_iter_values([value]);
+    Vec<u8> => |value| BinaryArray::from_iter_values([value]);
+    SystemTime => |value| TimestampMicrosecondArray::from(vec![micros_of(value)]).with_timezone("UTC");
+}

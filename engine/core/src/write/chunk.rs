@@ -1,0 +1,85 @@
+//! Input rows on their way through the sort. All that is known of a row is in columns, so one kernel moves it all.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, UInt8Type, UInt64Type};
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, NullArray, UInt8Array, UInt64Array};
+use lalian_format::Position;
+use lalian_format::segment::array_bytes;
+
+use crate::options::Size;
+
+const KEYS: usize = 0;
+const DELETES: usize = 1;
+const POSITIONS: usize = 2;
+const PLACES: usize = 3;
+const VALUES: usize = 4;
+
+/// The keys, delete flags, positions and places in the input; the table's columns; and for a partial upsert, which
+/// values of each were not sent.
+#[derive(Debug, Clone)]
+pub(super) struct Chunk {
+    pub(super) arrays: Vec<ArrayRef>,
+}
+
+impl Chunk {
+    pub(super) fn new(
+        keys: BinaryArray,
+        deletes: UInt8Array,
+        positions: Option<Int64Array>,
+        places: Option<UInt64Array>,
+        values: Vec<ArrayRef>,
+        unsent: Vec<BooleanArray>,
+    ) -> Self {
+        let absent = || Arc::new(NullArray::new(keys.len())) as ArrayRef;
+        let (positions, places) =
+            (positions.map_or_else(absent, |a| Arc::new(a)), places.map_or_else(absent, |a| Arc::new(a)));
+        let mut arrays: Vec<ArrayRef> = vec![Arc::new(keys), Arc::new(deletes), positions, places];
+        arrays.extend(values);
+        arrays.extend(unsent.into_iter().map(|rows| Arc::new(rows) as ArrayRef));
+        Self { arrays }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.arrays[KEYS].len()
+    }
+
+    pub(super) fn size(&self) -> Size {
+        Size { rows: self.len(), bytes: self.arrays.iter().map(|array| array_bytes(array)).sum() }
+    }
+
+    pub(super) fn slice(&self, rows: std::ops::Range<usize>) -> Self {
+        Self { arrays: self.arrays.iter().map(|array| array.slice(rows.start, rows.len())).collect() }
+    }
+
+    pub(super) fn keys(&self) -> &BinaryArray {
+        self.arrays[KEYS].as_binary()
+    }
+
+    /// 1 for a delete, and 0 for a row.
+    pub(super) fn deletes(&self) -> &[u8] {
+        self.arrays[DELETES].as_primitive::<UInt8Type>().values()
+    }
+
+    /// The positions that the rows give themselves, in a sequence table.
+    pub(super) fn positions(&self) -> Option<impl Fn(usize) -> Position> {
+        self.arrays[POSITIONS].as_primitive_opt::<Int64Type>().map(|positions| |row| Position(positions.value(row)))
+    }
+
+    pub(super) fn place(&self, row: usize) -> Option<u64> {
+        self.arrays[PLACES].as_primitive_opt::<UInt64Type>().map(|places| places.value(row))
+    }
+
+    pub(super) fn values(&self, width: usize) -> &[ArrayRef] {
+        &self.arrays[VALUES..VALUES + width]
+    }
+
+    pub(super) fn values_mut(&mut self, width: usize) -> &mut [ArrayRef] {
+        &mut self.arrays[VALUES..VALUES + width]
+    }
+
+    pub(super) fn unsent(&self, width: usize, place: usize) -> Option<&BooleanArray> {
+        self.arrays.get(VALUES + width + place).map(|rows| rows.as_boolean())
+    }
+}

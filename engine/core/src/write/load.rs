@@ -1,0 +1,192 @@
+//! Runs an upsert, a sync or a delete from its input to its commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use lalian_format::Version;
+use lalian_format::commits::{CommitRecord, Counts};
+use lalian_format::log::Record;
+use lalian_format::marks::NewMarks;
+use lalian_format::segment::array_bytes;
+use roaring::RoaringBitmap;
+
+use super::intake::{Intake, Origins};
+pub(crate) use super::plan::Plan;
+use super::plan::Planner;
+use super::rows::{Numbers, Rows};
+use super::sort::{Runs, Sorter, sort};
+use crate::compaction::rewrite_marked;
+use crate::kernel::order::Slot;
+use crate::options::Size;
+use crate::slices::{KeyRange, Slicer};
+use crate::storage::directory::Drafts;
+use crate::storage::shared::Shared;
+use crate::storage::sink::Sink;
+use crate::storage::state::Base;
+use crate::storage::writer::Turn;
+use crate::{Commit, Error, ErrorKind, Operation, Result, WriteOptions, pipeline};
+
+/// From here on a load is worth splitting among the threads, even if it fits in one slice.
+const FEWEST_ROWS_TO_SHARE: usize = 4096;
+
+pub(crate) fn load(
+    turn: &mut Turn,
+    operation: Operation,
+    input: &mut dyn Iterator<Item = Result<Rows>>,
+    options: &WriteOptions,
+) -> Result<Commit> {
+    let (shared, state) = (turn.shared, turn.state().clone());
+    if let Some(earlier) = options.repeated_commit(&state)? {
+        return Ok(earlier);
+    }
+    check_request(&state, operation, options)?;
+    let commit = options.record(&state, operation)?;
+    let (schema, partial) = (state.schema.clone(), options.partial);
+    let intake = Intake {
+        schema,
+        operation,
+        partial,
+        allow_missing: options.allow_missing,
+        now_micros: commit.committed_at_micros,
+    };
+    let (runs, origins) = sort_input(shared, intake, input)?;
+
+    let base = state.base.clone();
+    let mut slicer = Slicer::new(KeyRange::default(), shared.budget.slice);
+    runs.add_to(&mut slicer);
+    if matches!(operation, Operation::Sync | Operation::Restore) {
+        slicer.add_segments(base.current_segments())?;
+    }
+    let slices = slicer.cut(if runs.rows() >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 });
+    let blind =
+        operation == Operation::Upsert && !partial && base.schema.rules().upserts_blindly && state.version > Version(0);
+    let planner =
+        Planner { base: base.clone(), operation, version: commit.version, time: commit.time, partial, blind, origins };
+    let plans = pipeline::map(slices.into_iter().map(Ok), shared.budget.threads, move |slice| {
+        planner.plan(runs.merge(&slice)?, &slice)
+    });
+    let record = Record {
+        commit: Some(CommitRecord { counts: Counts { blind, ..Counts::default() }, ..commit }),
+        ..Record::default()
+    };
+    carry_out(turn, &base, record, plans, options)
+}
+
+fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> Result<()> {
+    if options.partial && operation != Operation::Upsert {
+        return Err(Error::invalid(format_args!("a {operation} cannot be partial")));
+    }
+    if options.max_delete_percent.is_some_and(|percent| !(0.0..=100.0).contains(&percent)) {
+        return Err(Error::invalid("the limit on deletes is a percentage, from 0 to 100"));
+    }
+    if operation != Operation::Upsert && operation != Operation::Import && base.schema.has_integer_positions() {
+        return Err(Error::invalid(format_args!(
+            "a {operation} has no place in an integer sequence: upsert rows flagged as deletes instead (--op-column)"
+        )));
+    }
+    Ok(())
+}
+
+fn sort_input(
+    shared: &Shared,
+    intake: Intake,
+    input: &mut dyn Iterator<Item = Result<Rows>>,
+) -> Result<(Runs, Origins)> {
+    let (mut origins, mut rows_so_far, limit) = (Origins::default(), 0, shared.budget.slice);
+    let pieces = input.map(|rows| {
+        let mut rows = rows?;
+        rows.check_lengths()?;
+        if let Numbers::Running = rows.numbers {
+            rows.numbers = Numbers::RowsFrom(rows_so_far + 1);
+        }
+        let size =
+            Size { rows: rows.batch.num_rows(), bytes: rows.batch.columns().iter().map(|c| array_bytes(c)).sum() };
+        rows_so_far += size.rows as u64;
+        let (step, origin) =
+            (size.rows.div_ceil(size.share_of(limit).ceil().max(1.0) as usize).max(1), origins.number(rows.origin()));
+        // An empty batch still has its columns checked.
+        Ok((0..size.rows.max(1))
+            .step_by(step)
+            .map(move |start| (rows.slice(start, step.min(size.rows - start)), origin)))
+    });
+    let mut sorter = Sorter::new(shared);
+    let sort_piece = move |(rows, origin): (Rows, u64)| sort(intake.accept(&rows, origin)?);
+    for run in pipeline::map(pipeline::flatten(pieces), shared.budget.threads, sort_piece) {
+        sorter.push(run?)?;
+    }
+    Ok((sorter.finish(), origins))
+}
+
+/// Stores what `plans` say, in key order, and commits it as `record`, whose counts it adds to.
+pub(crate) fn carry_out(
+    turn: &mut Turn,
+    base: &Base,
+    mut record: Record,
+    plans: impl Iterator<Item = Result<Plan>>,
+    options: &WriteOptions,
+) -> Result<Commit> {
+    let mut commit = record.commit.take().ok_or_else(|| Error::internal("a write has no commit"))?;
+    let (shared, rules, drafts) = (turn.shared, base.schema.rules(), Drafts::new(&turn.shared.directory));
+    let mut sink = Sink::new(shared, &base.schema, &drafts);
+    sink.add_rowset(shared.budget.segment, None);
+    let (mut closed, mut current_rows) = (ClosedRows::default(), 0);
+    for plan in plans {
+        let plan = plan?;
+        commit.counts += plan.counts;
+        current_rows += plan.current_rows;
+        if !options.dry_run {
+            closed.extend(plan.closed.into_iter().filter(|_| rules.closes_on_write));
+            plan.rows.map_or(Ok(()), |rows| sink.push(0, rows))?;
+        }
+    }
+    if commit.operation == Operation::Sync {
+        check_deletes(commit.counts.deleted, current_rows, options.max_delete_percent)?;
+    }
+    if !options.dry_run {
+        record = Record {
+            commit: Some(commit.clone()),
+            added: sink.finish()?,
+            marks: closed.marks(base, commit.version),
+            ..record
+        };
+        if rules.rewrites_on_write {
+            record = rewrite_marked(shared, turn.state(), record, &drafts)?;
+        }
+        turn.commit(record, &drafts)?;
+    }
+    Ok(Commit::new(commit))
+}
+
+fn check_deletes(deleted: u64, current_rows: u64, limit_percent: Option<f64>) -> Result<()> {
+    let limit = limit_percent.unwrap_or(if current_rows < 500 { 50.0 } else { 20.0 });
+    if 100.0 * deleted as f64 <= limit * current_rows as f64 {
+        return Ok(());
+    }
+    let share = 100.0 * deleted as f64 / current_rows as f64;
+    let message =
+        format_args!("the sync would delete {deleted} of {current_rows} rows ({share:.1}%), and the limit is {limit}%");
+    Err(Error::new(ErrorKind::TooManyDeletes, message))
+}
+
+/// The rows that one commit closes, by their segment's place.
+#[derive(Default)]
+pub(crate) struct ClosedRows(BTreeMap<u32, RoaringBitmap>);
+
+impl ClosedRows {
+    pub(crate) fn extend(&mut self, rows: impl Iterator<Item = Slot>) {
+        for slot in rows {
+            let marked = self.0.entry(slot.source).or_default();
+            if marked.try_push(slot.row).is_err() {
+                marked.insert(slot.row);
+            }
+        }
+    }
+
+    pub(crate) fn marks(self, base: &Base, version: Version) -> Vec<NewMarks> {
+        let marks = |(place, mut rows): (u32, RoaringBitmap)| {
+            rows.optimize();
+            NewMarks { segment: base.segments[place as usize].meta().id, version, rows: Arc::new(rows) }
+        };
+        self.0.into_iter().map(marks).collect()
+    }
+}

@@ -1,0 +1,131 @@
+use lalian_format::Position;
+use lalian_format::commits::{CommitRecord, Counts};
+
+use crate::error::quoted;
+use crate::storage::state::State;
+use crate::text::{MICROS_PER_DAY, now_micros};
+use crate::{Commit, Error, Operation, Result, Value};
+
+/// How far ahead of the clock a time may lie. A mistyped year would otherwise block every later write.
+pub(crate) const MOST_MICROS_AHEAD: i64 = MICROS_PER_DAY;
+
+/// The settings of one write.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct WriteOptions {
+    at: Option<Value>,
+    label: Option<String>,
+    digest: Option<String>,
+    meta: Vec<(String, String)>,
+    pub(crate) dry_run: bool,
+    pub(crate) partial: bool,
+    pub(crate) allow_missing: bool,
+    pub(crate) max_delete_percent: Option<f64>,
+}
+
+impl WriteOptions {
+    /// A write that takes effect now.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// When the write takes effect. It may equal the last commit's time, to rerun a day, but not precede it.
+    pub fn at(mut self, time: impl Into<Value>) -> Self {
+        self.at = Some(time.into());
+        self
+    }
+
+    /// Names the write. If a commit has this label already, the write is skipped and reports that commit.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = Some(label.into());
+        self
+    }
+
+    /// A digest of the input. A write that repeats a label with another digest is refused, not skipped.
+    pub fn digest(mut self, digest: impl Into<String>) -> Self {
+        self.digest = Some(digest.into());
+        self
+    }
+
+    /// Attaches a piece of text to the commit, such as who made it or why.
+    pub fn meta(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        let name = name.into();
+        self.meta.retain(|(other, _)| *other != name);
+        self.meta.push((name, text.into()));
+        self
+    }
+
+    /// Works out the report, and commits nothing.
+    pub fn dry_run(mut self, dry_run: bool) -> Self {
+        self.dry_run = dry_run;
+        self
+    }
+
+    /// For an upsert: a column that the input lacks keeps the value of the row in force.
+    pub fn partial(mut self, partial: bool) -> Self {
+        self.partial = partial;
+        self
+    }
+
+    /// A column that the input lacks is NULL. By default it is refused.
+    pub fn allow_missing(mut self, allow: bool) -> Self {
+        self.allow_missing = allow;
+        self
+    }
+
+    /// For a sync: the share of the current rows that it may delete. The default is 20, or 50 under 500 rows.
+    pub fn max_delete_percent(mut self, percent: f64) -> Self {
+        self.max_delete_percent = Some(percent);
+        self
+    }
+
+    /// The commit that makes this write needless, if there is one.
+    pub(crate) fn repeated_commit(&self, state: &State) -> Result<Option<Commit>> {
+        let Some(label) = &self.label else { return Ok(None) };
+        let Some(earlier) = state.labelled(label)? else { return Ok(None) };
+        if earlier.digest.as_ref().zip(self.digest.as_ref()).is_some_and(|(then, now)| then != now) {
+            let message =
+                format_args!("version {} has the label {}, and loaded other bytes", earlier.version, quoted(label));
+            return Err(Error::out_of_order(message, earlier.version.0 - 1));
+        }
+        Ok(Some(Commit::repeated(earlier)))
+    }
+
+    /// The record of the commit after `state`, with no counts yet.
+    pub(crate) fn record(&self, state: &State, operation: Operation) -> Result<CommitRecord> {
+        let now = now_micros();
+        let has_time =
+            !matches!(operation, Operation::Alter | Operation::Rollback | Operation::Expire | Operation::Purge);
+        let time = match (&self.at, has_time) {
+            (Some(_), false) => {
+                return Err(Error::invalid(format_args!("this {operation} takes no time: it applies to all history")));
+            }
+            (None, false) => state.time,
+            (None, true) => Position(now.max(state.time.0.saturating_add(1))),
+            (Some(at), true) => check_time(state, state.schema.instant(at, "the commit's time")?, now)?,
+        };
+        Ok(CommitRecord {
+            version: state.version.next(),
+            operation,
+            has_time,
+            time,
+            committed_at_micros: now,
+            label: self.label.clone(),
+            digest: self.digest.clone(),
+            meta: self.meta.clone(),
+            counts: Counts::default(),
+        })
+    }
+}
+
+fn check_time(state: &State, time: Position, now: i64) -> Result<Position> {
+    let show = |time: Position| state.schema.zone().show(time.0);
+    if time.0 > now + MOST_MICROS_AHEAD {
+        return Err(Error::invalid(format_args!("the time {} is more than 24 hours ahead of the clock", show(time))));
+    }
+    if time < state.time {
+        let message = format_args!("the time {} is before that of the last commit, {}", show(time), show(state.time));
+        return Err(Error::out_of_order(message, state.version_as_of(time, state.version)?.0));
+    }
+    Ok(time)
+}

@@ -1,0 +1,356 @@
+//! Decides what one slice of a write stores and closes. It reads the table and changes nothing.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BinaryArray};
+use lalian_format::commits::Counts;
+use lalian_format::index::Stamp;
+use lalian_format::key::KeysBuilder;
+use lalian_format::segment::StoredRows;
+use lalian_format::{Position, Version, fingerprint};
+
+use super::chunk::Chunk;
+use super::fill::{InForce, fill};
+use super::intake::Origins;
+use crate::fetch::{self, Fetched};
+use crate::kernel::compare::mark_differences;
+use crate::kernel::order::{Slot, order};
+use crate::kernel::select;
+use crate::slices::KeyRange;
+use crate::storage::state::Base;
+use crate::timeline::{Event, Sight, Timelines, hashes, probe, segments_where};
+use crate::{Error, Operation, Result};
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) rows: Option<StoredRows>,
+    /// The stored rows that stop being their key's last.
+    pub(crate) closed: Vec<Slot>,
+    pub(crate) counts: Counts,
+    /// How many keys of the slice had a row. Only a sync counts them.
+    pub(crate) current_rows: u64,
+}
+
+pub(super) struct Planner {
+    pub(super) base: Arc<Base>,
+    pub(super) operation: Operation,
+    /// The commit that is being made.
+    pub(super) version: Version,
+    pub(super) time: Position,
+    pub(super) partial: bool,
+    pub(super) blind: bool,
+    pub(super) origins: Origins,
+}
+
+/// An input row that no later one overrides.
+#[derive(Clone, Copy)]
+struct Candidate {
+    row: u32,
+    key: u32,
+    position: Position,
+    /// The stored event that makes it needless, if the two are identical.
+    rival: Rival,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rival {
+    None,
+    /// The key's last event.
+    Last,
+    /// A place among the events that late rows meet.
+    Earlier(u32),
+}
+
+/// The input of one slice, and what the table holds for it.
+struct Matched {
+    chunk: Chunk,
+    /// Where each key's rows start.
+    starts: Vec<u32>,
+    /// Each key's last event, if it is open.
+    lasts: Vec<Option<Event>>,
+}
+
+impl Planner {
+    fn replaces_all(&self) -> bool {
+        matches!(self.operation, Operation::Sync | Operation::Restore)
+    }
+
+    fn present(&self) -> Sight {
+        Sight::at(Version(self.version.0 - 1))
+    }
+
+    /// Where an event must go to change the present.
+    fn after(&self, last: Option<&Event>) -> Position {
+        let sequenced = last.filter(|_| self.base.schema.sequence_place().is_some());
+        sequenced.map_or(self.time, |last| self.time.max(Position(last.stamp.position.0.saturating_add(1))))
+    }
+
+    pub(super) fn plan(&self, input: Option<(Chunk, Vec<u32>)>, slice: &KeyRange) -> Result<Plan> {
+        let mut plan = Plan::default();
+        let keys = match &input {
+            Some((chunk, starts)) if starts.len() > chunk.len() => chunk.keys().clone(),
+            Some((chunk, starts)) => take_keys(chunk.keys(), starts[..starts.len() - 1].iter().copied())?,
+            None => KeysBuilder::with_capacity(0).finish()?,
+        };
+        let (lasts, tombstones) = match () {
+            () if self.blind => (vec![None; keys.len()], None),
+            () if self.replaces_all() => self.match_whole_slice(&keys, slice, &mut plan)?,
+            () => (self.look_up(&keys)?, None),
+        };
+        let rows = input
+            .map(|(chunk, starts)| self.plan_input(Matched { chunk, starts, lasts }, &keys, &mut plan))
+            .transpose()?;
+        plan.rows = match (rows.flatten(), tombstones) {
+            (Some(rows), Some(tombstones)) => Some(merge_rows([rows, tombstones])?),
+            (rows, tombstones) => rows.or(tombstones),
+        };
+        plan.counts.events = plan.rows.as_ref().map_or(0, |rows| rows.stamps.len() as u64);
+        Ok(plan)
+    }
+
+    fn look_up(&self, keys: &BinaryArray) -> Result<Vec<Option<Event>>> {
+        let (base, sight, hashes) = (&*self.base, self.present(), hashes(keys));
+        let only_one_is_open = base.schema.rules().closes_on_write;
+        let mut lasts: Vec<Option<Event>> = vec![None; keys.len()];
+        let found = std::cell::Cell::from_mut(lasts.as_mut_slice()).as_slice_of_cells();
+        for place in sight.segments(base) {
+            let segment = &base.segments[place as usize];
+            probe(
+                segment,
+                keys,
+                &hashes,
+                |at| !only_one_is_open || found[at].get().is_none(),
+                |at, rows| {
+                    for row in rows.rev() {
+                        let event = Event { stamp: segment.stamp(row)?, segment: place, row };
+                        if sight.admits(base, &event.stamp) {
+                            found[at].set(found[at].get().filter(|other| other.rank() > event.rank()).or(Some(event)));
+                            break;
+                        }
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(lasts)
+    }
+
+    /// The last event of each of `keys`, and tombstones for the rows of the slice that are not among them.
+    fn match_whole_slice(
+        &self,
+        keys: &BinaryArray,
+        slice: &KeyRange,
+        plan: &mut Plan,
+    ) -> Result<(Vec<Option<Event>>, Option<StoredRows>)> {
+        let (base, sight) = (&*self.base, self.present());
+        let timelines = Timelines::of_range(base, &sight.segments(base), slice)?;
+        let (mut lasts, mut missing, mut next) = (vec![None; keys.len()], Vec::new(), 0);
+        for (at, timeline) in timelines.iter().enumerate() {
+            let Some(last) = sight.last(base, timeline) else { continue };
+            plan.current_rows += u64::from(last.is_row());
+            loop {
+                match (next < keys.len()).then(|| keys.value(next).cmp(timelines.key(at))) {
+                    Some(std::cmp::Ordering::Less) => next += 1,
+                    Some(std::cmp::Ordering::Equal) => {
+                        lasts[next] = Some(*last);
+                        next += 1;
+                        break;
+                    }
+                    _ => break missing.extend(last.is_row().then_some((at, last))),
+                }
+            }
+        }
+        if missing.is_empty() {
+            return Ok((lasts, None));
+        }
+        plan.counts.deleted += missing.len() as u64;
+        plan.closed.extend(missing.iter().map(|(_, last)| last.slot()));
+        let keys = timelines.keys(missing.iter().map(|(at, _)| *at))?;
+        let stamps = missing.iter().map(|(_, last)| self.stamp(self.after(Some(last)), true, 0, true)).collect();
+        Ok((lasts, Some(StoredRows { columns: base.schema.bare_rows(&keys)?, keys, stamps })))
+    }
+
+    fn stamp(&self, position: Position, tombstone: bool, fingerprint: u16, is_last: bool) -> Stamp {
+        let rules = self.base.schema.rules();
+        let is_open = is_last && (!tombstone || rules.keeps_last_tombstone);
+        Stamp {
+            version: self.version,
+            position,
+            end: if is_open { Version::OPEN } else { self.version },
+            fingerprint,
+            tombstone,
+        }
+    }
+
+    fn plan_input(&self, mut input: Matched, keys: &BinaryArray, plan: &mut Plan) -> Result<Option<StoredRows>> {
+        let (base, width) = (&*self.base, self.base.schema.width());
+        if self.replaces_all() {
+            self.refuse_differing_duplicates(&input)?;
+        }
+        input.chunk = by_position(input.chunk, &input.starts)?;
+        let (candidates, earlier) = self.candidates(&mut input, keys)?;
+        let Matched { chunk, lasts, .. } = &input;
+        plan.counts.rows = chunk.len() as u64;
+        plan.counts.duplicates = (chunk.len() - candidates.len()) as u64;
+
+        let (values, deletes) = (chunk.values(width), chunk.deletes());
+        let fingerprints = fingerprint::of_rows(base.schema.definition(), values);
+        let rival = |candidate: &Candidate| match candidate.rival {
+            Rival::None => None,
+            Rival::Last => lasts[candidate.key as usize].as_ref(),
+            Rival::Earlier(at) => earlier.get(at as usize),
+        };
+        // In a sequence table a tombstone matters even for an unknown key: older rows may yet arrive.
+        let stores_any_tombstone = self.blind || chunk.positions().is_some();
+        let (mut is_new, mut unsettled) = (Vec::with_capacity(candidates.len()), Vec::new());
+        for (at, candidate) in candidates.iter().enumerate() {
+            is_new.push(match (deletes[candidate.row as usize] == 1, rival(candidate)) {
+                (true, None) => stores_any_tombstone,
+                (true, Some(stored)) => stored.is_row(),
+                (false, Some(stored)) if stored.is_row() => {
+                    if fetch::fingerprint(base, stored)?
+                        .is_none_or(|known| known == fingerprints[candidate.row as usize])
+                    {
+                        unsettled.push((at as u32, stored.slot()));
+                    }
+                    true
+                }
+                (false, _) => true,
+            });
+        }
+        let compared: Vec<ArrayRef> =
+            base.schema.compared_places().iter().map(|&place| values[place].clone()).collect();
+        let stored = Fetched::new(base, base.schema.compared_places(), unsettled.iter().map(|(_, slot)| *slot))?;
+        let differs = stored.differs_from(&compared, unsettled.iter().map(|(at, _)| candidates[*at as usize].row))?;
+        unsettled.iter().zip(differs).for_each(|((at, _), differs)| is_new[*at as usize] = differs);
+
+        let events: Vec<&Candidate> =
+            candidates.iter().zip(is_new).filter(|(_, is_new)| *is_new).map(|(c, _)| c).collect();
+        plan.counts.unchanged = (candidates.len() - events.len()) as u64;
+        let mut stamps = Vec::with_capacity(events.len());
+        for (at, event) in events.iter().enumerate() {
+            let (last, tombstone) = (lasts[event.key as usize].as_ref(), deletes[event.row as usize] == 1);
+            let is_late = last.is_some_and(|last| event.position < last.stamp.position);
+            let is_last = !is_late && events.get(at + 1).is_none_or(|next| next.key != event.key);
+            plan.counts.late += u64::from(is_late);
+            if is_last {
+                plan.closed.extend(last.map(Event::slot));
+                let had_row = last.is_some_and(Event::is_row);
+                plan.counts.inserted += u64::from(!had_row && !tombstone);
+                plan.counts.updated += u64::from(had_row && !tombstone);
+                plan.counts.deleted += u64::from(had_row && tombstone);
+            }
+            stamps.push(self.stamp(event.position, tombstone, fingerprints[event.row as usize], is_last));
+        }
+        if events.is_empty() {
+            return Ok(None);
+        }
+        let rows: Vec<u32> = events.iter().map(|event| event.row).collect();
+        let keys = if rows.len() == chunk.len() {
+            chunk.keys().clone()
+        } else {
+            take_keys(chunk.keys(), rows.iter().copied())?
+        };
+        Ok(Some(StoredRows { columns: select::take(values, rows)?, keys, stamps }))
+    }
+
+    /// Places each row, fills it if it is partial, and keeps the last at each position.
+    /// Also returns the stored events that late rows meet at their own position.
+    fn candidates(&self, input: &mut Matched, keys: &BinaryArray) -> Result<(Vec<Candidate>, Vec<Event>)> {
+        let Matched { chunk, starts, lasts } = &*input;
+        let (base, own_position, deletes) = (&*self.base, chunk.positions(), chunk.deletes());
+        let is_spliced = own_position.is_some() && !self.replaces_all();
+        let is_late = |key: &usize| {
+            let first = own_position.as_ref().filter(|_| is_spliced).map(|position| position(starts[*key] as usize));
+            first.zip(lasts[*key]).is_some_and(|(first, last)| first < last.stamp.position)
+        };
+        let late_keys = take_keys(keys, (0..keys.len()).filter(is_late).map(|key| key as u32))?;
+        let late_timelines = Timelines::of_keys(base, &segments_where(base, |_| !late_keys.is_empty()), &late_keys)?;
+        let mut late_timelines = late_timelines.iter();
+
+        let (mut candidates, mut earlier, mut in_force) =
+            (Vec::<Candidate>::with_capacity(keys.len()), Vec::new(), Vec::new());
+        for (key, last) in lasts.iter().enumerate() {
+            let timeline = if is_late(&key) { late_timelines.next() } else { None };
+            for row in starts[key]..starts[key + 1] {
+                let own = own_position.as_ref().map(|position| position(row as usize));
+                let own = own.filter(|&own| is_spliced || last.is_none_or(|last| own > last.stamp.position));
+                let position = own.unwrap_or_else(|| self.after(last.as_ref()));
+                let as_of = Sight { position: Some(position), ..self.present() };
+                let stored = timeline.map_or(last.as_ref(), |timeline| as_of.last(base, timeline));
+                let rival = match stored {
+                    None => Rival::None,
+                    Some(stored) if own.is_some() && stored.stamp.position != position => Rival::None,
+                    Some(stored) if timeline.is_some() => {
+                        earlier.push(*stored);
+                        Rival::Earlier(earlier.len() as u32 - 1)
+                    }
+                    _ => Rival::Last,
+                };
+                let previous = candidates.last().filter(|previous| previous.key == key as u32).copied();
+                if self.partial {
+                    let previous = previous.filter(|p| stored.is_none_or(|stored| stored.stamp.position <= p.position));
+                    in_force.push(match (previous, stored) {
+                        _ if deletes[row as usize] == 1 => InForce::Nothing,
+                        (Some(previous), _) if deletes[previous.row as usize] == 0 => InForce::PreviousRow,
+                        (None, Some(stored)) if stored.is_row() => InForce::Stored(*stored),
+                        _ => InForce::Nothing,
+                    });
+                }
+                if previous.is_some_and(|previous| previous.position == position) {
+                    candidates.pop();
+                }
+                candidates.push(Candidate { row, key: key as u32, position, rival });
+            }
+        }
+        drop(own_position);
+        if self.partial {
+            fill(base, &mut input.chunk, &in_force)?;
+        }
+        Ok((candidates, earlier))
+    }
+
+    fn refuse_differing_duplicates(&self, Matched { chunk, starts, .. }: &Matched) -> Result<()> {
+        let pairs: Vec<(u32, u32)> =
+            starts.windows(2).flat_map(|key| (key[0] + 1..key[1]).map(|row| (row - 1, row))).collect();
+        let (schema, mut differs) = (&self.base.schema, vec![false; pairs.len()]);
+        for values in schema.compared_places().iter().map(|&place| &chunk.values(schema.width())[place]) {
+            mark_differences(values, values, &pairs, &mut differs)?;
+        }
+        let Some((&(first, second), _)) = pairs.iter().zip(differs).find(|(_, differs)| *differs) else {
+            return Ok(());
+        };
+        let key = schema.show_key(chunk.keys().value(first as usize));
+        let [first, second] = [first, second].map(|row| self.origins.describe(chunk.place(row as usize)));
+        Err(Error::invalid(format_args!("{second}: the key {key} has another, different row at {first}")))
+    }
+}
+
+fn take_keys(keys: &BinaryArray, rows: impl Iterator<Item = u32>) -> Result<BinaryArray> {
+    let mut taken = KeysBuilder::with_capacity(rows.size_hint().0);
+    rows.for_each(|row| taken.push(keys.value(row as usize)));
+    Ok(taken.finish()?)
+}
+
+/// Orders each key's rows by position, and then as they came.
+fn by_position(chunk: Chunk, starts: &[u32]) -> Result<Chunk> {
+    let mut rows: Vec<u32> = Vec::new();
+    if let Some(position) = chunk.positions().filter(|_| starts.len() <= chunk.len()) {
+        rows.extend(0..chunk.len() as u32);
+        starts
+            .windows(2)
+            .for_each(|key| rows[key[0] as usize..key[1] as usize].sort_by_key(|&row| position(row as usize)));
+    }
+    if rows.is_empty() { Ok(chunk) } else { Ok(Chunk { arrays: select::take(&chunk.arrays, rows)? }) }
+}
+
+/// Two sets of rows with no key in common, as one.
+pub(crate) fn merge_rows(parts: [StoredRows; 2]) -> Result<StoredRows> {
+    let (slots, mut keys) = (order(&parts.each_ref().map(|part| &part.keys)).slots, KeysBuilder::with_capacity(0));
+    slots.iter().for_each(|slot| keys.push(parts[slot.source as usize].keys.value(slot.row as usize)));
+    Ok(StoredRows {
+        columns: select::pick(&parts.each_ref().map(|part| part.columns.as_slice()), &slots)?,
+        keys: keys.finish()?,
+        stamps: slots.iter().map(|slot| parts[slot.source as usize].stamps[slot.row as usize]).collect(),
+    })
+}

@@ -1,0 +1,135 @@
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_buffer::ScalarBuffer;
+
+use crate::{Error, Result};
+
+/// A batch of input, with what Arrow has no place for: which rows are deletes, and where they came from.
+///
+/// Its columns match the table's by name. Values of another type, text included, are converted if they fit exactly.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Rows {
+    pub(crate) batch: RecordBatch,
+    pub(crate) deletes: Option<BooleanArray>,
+    pub(crate) unsent: Vec<(String, BooleanArray)>,
+    pub(crate) source: Option<Arc<str>>,
+    pub(crate) numbers: Numbers,
+}
+
+/// What each row is called in a message.
+#[derive(Debug, Clone)]
+pub(crate) enum Numbers {
+    /// Counted through all the input.
+    Running,
+    RowsFrom(u64),
+    Lines(ScalarBuffer<u64>),
+}
+
+impl Rows {
+    /// Rows to be written as they are.
+    pub fn new(batch: RecordBatch) -> Self {
+        Self { batch, deletes: None, unsent: Vec::new(), source: None, numbers: Numbers::Running }
+    }
+
+    /// For an upsert: the rows that are `true` here delete their keys.
+    pub fn deletes(mut self, deletes: BooleanArray) -> Self {
+        self.deletes = Some(deletes);
+        self
+    }
+
+    /// For a partial upsert: the rows that are `true` here do not give `column`, and so keep its value.
+    pub fn unsent(mut self, column: impl Into<String>, rows: BooleanArray) -> Self {
+        self.unsent.push((column.into(), rows));
+        self
+    }
+
+    /// For messages: these are the rows of `source` from `first_row` on, counting from 1.
+    pub fn at_rows(mut self, source: impl Into<Arc<str>>, first_row: u64) -> Self {
+        (self.source, self.numbers) = (Some(source.into()), Numbers::RowsFrom(first_row));
+        self
+    }
+
+    /// For messages: the line of `source` on which each row starts.
+    pub fn at_lines(mut self, source: impl Into<Arc<str>>, lines: Vec<u64>) -> Self {
+        (self.source, self.numbers) = (Some(source.into()), Numbers::Lines(lines.into()));
+        self
+    }
+
+    pub(crate) fn check_lengths(&self) -> Result<()> {
+        let flags = self.deletes.iter().chain(self.unsent.iter().map(|(_, rows)| rows)).map(BooleanArray::len);
+        let lines = if let Numbers::Lines(lines) = &self.numbers { Some(lines.len()) } else { None };
+        match flags.chain(lines).find(|&len| len != self.batch.num_rows()) {
+            Some(len) => {
+                Err(Error::invalid(format_args!("{len} flags or lines came with {} rows", self.batch.num_rows())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn slice(&self, start: usize, len: usize) -> Self {
+        Self {
+            batch: self.batch.slice(start, len),
+            deletes: self.deletes.as_ref().map(|deletes| deletes.slice(start, len)),
+            unsent: self.unsent.iter().map(|(name, rows)| (name.clone(), rows.slice(start, len))).collect(),
+            source: self.source.clone(),
+            numbers: match &self.numbers {
+                Numbers::Running => Numbers::Running,
+                Numbers::RowsFrom(first) => Numbers::RowsFrom(first.saturating_add(start as u64)),
+                Numbers::Lines(lines) => Numbers::Lines(lines.slice(start, len)),
+            },
+        }
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        Origin { source: self.source.clone(), has_lines: matches!(self.numbers, Numbers::Lines(_)) }
+    }
+
+    pub(crate) fn number(&self, row: usize) -> u64 {
+        match &self.numbers {
+            Numbers::Running => row as u64 + 1,
+            Numbers::RowsFrom(first) => first.saturating_add(row as u64),
+            Numbers::Lines(lines) => lines[row],
+        }
+    }
+}
+
+/// The source of some rows, and how it counts them.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Origin {
+    source: Option<Arc<str>>,
+    has_lines: bool,
+}
+
+impl Origin {
+    pub(crate) fn place(&self, number: u64) -> impl fmt::Display {
+        let source = self.source.as_ref().map(|source| format!("{source}, ")).unwrap_or_default();
+        format!("{source}{} {number}", if self.has_lines { "line" } else { "row" })
+    }
+}
+
+/// What a write takes a stream of: an Arrow batch, [`Rows`], or a `Result` of either.
+pub trait IntoRows {
+    /// The rows, or the error that refuses the write.
+    fn into_rows(self) -> Result<Rows>;
+}
+
+impl IntoRows for Rows {
+    fn into_rows(self) -> Result<Rows> {
+        Ok(self)
+    }
+}
+
+impl IntoRows for RecordBatch {
+    fn into_rows(self) -> Result<Rows> {
+        Ok(Rows::new(self))
+    }
+}
+
+impl<T: IntoRows, E: Into<Error>> IntoRows for Result<T, E> {
+    fn into_rows(self) -> Result<Rows> {
+        self.map_err(Into::into)?.into_rows()
+    }
+}

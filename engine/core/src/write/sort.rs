@@ -1,0 +1,109 @@
+//! Sorts a load within the memory budget.
+//!
+//! Each batch is sorted as it arrives, while it is in the cache. A slice of keys then takes its rows from every run
+//! and merges them, again within the cache. When the runs outgrow their share of memory they are merged into a file,
+//! which is mapped, and whose batches are runs like any other.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, RecordBatch};
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
+use arrow_ipc::writer::StreamWriter;
+use arrow_schema::{Field, Schema};
+
+use super::chunk::Chunk;
+use crate::kernel::order::order;
+use crate::kernel::select;
+use crate::slices::{KeyRange, Slicer};
+use crate::storage::directory::{Drafts, FileName};
+use crate::storage::shared::Shared;
+use crate::{Result, pipeline};
+
+pub(super) fn sort(chunk: Chunk) -> Result<Chunk> {
+    let rows = order(&[chunk.keys()]).slots.into_iter().map(|slot| slot.row).collect();
+    Ok(Chunk { arrays: select::take(&chunk.arrays, rows)? })
+}
+
+/// Sorted runs, in the order that their rows arrived.
+#[derive(Default)]
+pub(super) struct Runs(Vec<Chunk>);
+
+impl Runs {
+    pub(super) fn rows(&self) -> usize {
+        self.0.iter().map(Chunk::len).sum()
+    }
+
+    pub(super) fn add_to(&self, slicer: &mut Slicer) {
+        self.0.iter().for_each(|run| slicer.add_keys(run.keys(), run.size()));
+    }
+
+    /// The rows of `slice`, by key and then in the order of arrival, and where each key's rows start.
+    pub(super) fn merge(&self, slice: &KeyRange) -> Result<Option<(Chunk, Vec<u32>)>> {
+        let spans = self.0.iter().map(|run| (run, slice.rows_of(run.keys())));
+        let pieces: Vec<Chunk> =
+            spans.filter(|(_, rows)| !rows.is_empty()).map(|(run, rows)| run.slice(rows)).collect();
+        if pieces.is_empty() {
+            return Ok(None);
+        }
+        let merged = order(&pieces.iter().map(Chunk::keys).collect::<Vec<_>>());
+        let arrays =
+            select::pick(&pieces.iter().map(|piece| piece.arrays.as_slice()).collect::<Vec<_>>(), &merged.slots)?;
+        Ok(Some((Chunk { arrays }, merged.starts)))
+    }
+}
+
+pub(super) struct Sorter<'a> {
+    shared: &'a Shared,
+    spilled: Runs,
+    in_memory: Runs,
+    memory_bytes: usize,
+}
+
+impl<'a> Sorter<'a> {
+    pub(super) fn new(shared: &'a Shared) -> Self {
+        Self { shared, spilled: Runs::default(), in_memory: Runs::default(), memory_bytes: 0 }
+    }
+
+    pub(super) fn push(&mut self, run: Chunk) -> Result<()> {
+        if run.len() > 0 {
+            self.memory_bytes += run.size().bytes;
+            self.in_memory.0.push(run);
+        }
+        if self.memory_bytes > self.shared.budget.memory_bytes / 2 { self.spill() } else { Ok(()) }
+    }
+
+    pub(super) fn finish(mut self) -> Runs {
+        self.spilled.0.append(&mut self.in_memory.0);
+        self.spilled
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let (runs, budget) = (std::mem::take(&mut self.in_memory), self.shared.budget);
+        self.memory_bytes = 0;
+        let fields = runs.0[0].arrays.iter().map(|array| Field::new("", array.data_type().clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
+        runs.add_to(&mut slicer);
+        let merged = pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| runs.merge(&slice));
+
+        // The file goes as soon as it is mapped, so no failure or crash after that leaves it behind.
+        let (name, drafts) = (FileName::Spill(self.shared.new_file_id()), Drafts::new(&self.shared.directory));
+        let (file, mut written) = (drafts.create(name, &[])?, 0);
+        let mut writer = StreamWriter::try_new(Vec::new(), &schema)?;
+        for chunk in merged {
+            let Some((chunk, _)) = chunk? else { continue };
+            writer.write(&RecordBatch::try_new(schema.clone(), chunk.arrays)?)?;
+            file.write_at(written, writer.get_ref())?;
+            written += writer.get_ref().len() as u64;
+            writer.get_mut().clear();
+        }
+        writer.finish()?;
+        file.write_at(written, writer.get_ref())?;
+        let (mut bytes, mut decoder) = (Buffer::from(self.shared.directory.map(name)?), StreamDecoder::new());
+        while let Some(batch) = decoder.decode(&mut bytes)? {
+            self.spilled.0.push(Chunk { arrays: batch.columns().to_vec() });
+        }
+        Ok(decoder.finish()?)
+    }
+}

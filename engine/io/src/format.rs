@@ -1,0 +1,53 @@
+use std::path::Path;
+use std::str::FromStr;
+
+/// A way to keep rows in a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Aligned text for people. It is written, and never read.
+    Table,
+    /// Comma-separated values, with a header.
+    Csv,
+    /// Tab-separated values, quoted as CSV is.
+    Tsv,
+    /// One JSON object on each line.
+    JsonLines,
+    /// Apache Parquet.
+    Parquet,
+    /// Arrow IPC. Both its file and its stream form are read, and the file form is written.
+    Arrow,
+}
+
+/// Each format's name, and then its other extensions.
+const NAMES: [(Format, &[&str]); 6] = [
+    (Format::Table, &["table"]),
+    (Format::Csv, &["csv"]),
+    (Format::Tsv, &["tsv", "tab"]),
+    (Format::JsonLines, &["jsonl", "ndjson", "json"]),
+    (Format::Parquet, &["parquet", "pq"]),
+    (Format::Arrow, &["arrow", "arrows", "feather", "ipc"]),
+];
+
+impl Format {
+    /// The format that the extension of `path` names.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        path.extension()?.to_str()?.parse().ok()
+    }
+
+    /// Whether it is no text, and so has no place on a terminal.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Parquet | Self::Arrow)
+    }
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = NAMES.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(text)));
+        found
+            .map(|(format, _)| *format)
+            .ok_or_else(|| format!("the formats are {}", NAMES.map(|(_, names)| names[0]).join(", ")))
+    }
+}

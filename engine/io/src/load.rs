@@ -1,0 +1,142 @@
+use std::path::{Path, PathBuf};
+
+use lalian::{Commit, Error, ErrorKind, Operation, Options, Result, Table, TableSchema, TableSpec, WriteOptions};
+
+use crate::dated::by_date;
+use crate::read::{Input, ReadOptions, expand_folders};
+
+/// A write whose rows come from files. If there is no table yet it makes one, or on a refusal leaves none.
+///
+/// A path may be `-` for standard input, or a folder, which stands for the files in it whose names do not start with
+/// `.` or `_`.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Load {
+    operation: Operation,
+    paths: Vec<PathBuf>,
+    spec: TableSpec,
+    options: Options,
+    read: ReadOptions,
+    write: WriteOptions,
+    label: Option<String>,
+    at_from_name: bool,
+}
+
+impl Load {
+    fn new(operation: Operation, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        let (spec, options, read, write) = Default::default();
+        let paths = paths.into_iter().map(Into::into).collect();
+        Self { operation, paths, spec, options, read, write, label: None, at_from_name: false }
+    }
+
+    /// See [`Table::upsert`].
+    pub fn upsert(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self::new(Operation::Upsert, paths)
+    }
+
+    /// See [`Table::sync`].
+    pub fn sync(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self::new(Operation::Sync, paths)
+    }
+
+    /// See [`Table::delete`].
+    pub fn delete(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self::new(Operation::Delete, paths)
+    }
+
+    /// The table to create, whose other columns and types are inferred. An existing table must not contradict it.
+    pub fn table(mut self, spec: TableSpec) -> Self {
+        self.spec = spec;
+        self
+    }
+
+    /// How to open the table.
+    pub fn options(mut self, options: Options) -> Self {
+        self.options = options;
+        self
+    }
+
+    /// How to read the files.
+    pub fn read(mut self, options: ReadOptions) -> Self {
+        self.read = options;
+        self
+    }
+
+    /// How to commit.
+    pub fn write(mut self, options: WriteOptions) -> Self {
+        self.write = options;
+        self
+    }
+
+    /// Labels the commit, and records a digest of the files, so that the same label with other bytes is refused.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = Some(label.into());
+        self
+    }
+
+    /// Makes one commit for each date in the files' names, oldest first, at that date and labelled with it.
+    /// So running it again loads only the new dates.
+    pub fn at_from_name(mut self, at_from_name: bool) -> Self {
+        self.at_from_name = at_from_name;
+        self
+    }
+
+    /// Loads into the table at `path`, and calls `report` after each commit. Returns the table, still open.
+    pub fn run(&self, path: impl AsRef<Path>, mut report: impl FnMut(&Commit, &Table)) -> Result<Table> {
+        let files = expand_folders(&self.paths)?;
+        let input = |files: &[PathBuf]| Input::open(files, &self.read, &self.options);
+        let commits: Vec<(Input, WriteOptions, Option<String>)> = match self.at_from_name {
+            false => vec![(input(&files)?, self.write.clone(), self.label.clone())],
+            true => {
+                let dated = |(date, files): (String, Vec<PathBuf>)| {
+                    Ok((input(&files)?, self.write.clone().at(&date), Some(date)))
+                };
+                by_date(&files)?.into_iter().map(dated).collect::<Result<_>>()?
+            }
+        };
+        let table = self.open_or_create(path.as_ref(), &commits.iter().map(|commit| &commit.0).collect::<Vec<_>>())?;
+        for (input, mut write, label) in commits {
+            if let Some(label) = label {
+                write = write.label(label).digest(input.digest()?);
+            }
+            let commit = self.commit(&table, &table.schema()?, &input, &write);
+            let name_the_files = |error: Error| match error.kind() {
+                ErrorKind::OutOfOrder | ErrorKind::TooManyDeletes => error.at(input.describe()),
+                _ => error,
+            };
+            report(&commit.map_err(name_the_files)?, &table);
+        }
+        Ok(table)
+    }
+
+    fn commit(&self, table: &Table, schema: &TableSchema, input: &Input, write: &WriteOptions) -> Result<Commit> {
+        match self.operation {
+            Operation::Sync => table.sync(input.rows(schema), write),
+            Operation::Delete => table.delete(input.rows(schema), write),
+            _ => table.upsert(input.rows(schema), write),
+        }
+    }
+
+    fn open_or_create(&self, path: &Path, inputs: &[&Input]) -> Result<Table> {
+        let table = match self.options.open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && self.operation != Operation::Delete => {
+                if self.spec.key_columns().is_empty() {
+                    let message = format_args!("{error}: to create it, name its key columns with --key");
+                    return Err(Error::new(ErrorKind::NotFound, message));
+                }
+                let spec = self.spec.clone().with_found_columns(Input::infer(inputs, &self.spec)?);
+                let name_the_files =
+                    |error: Error| inputs.iter().take(1).fold(error, |error, input| error.at(input.describe()));
+                match self.options.create_on_write(path, &spec) {
+                    // Another process was quicker.
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => self.options.open(path)?,
+                    created => {
+                        return created.map_err(|e| if e.kind() == ErrorKind::Invalid { name_the_files(e) } else { e });
+                    }
+                }
+            }
+            opened => opened?,
+        };
+        self.spec.confirm(&table.schema()?).map(|()| table)
+    }
+}

@@ -1,0 +1,111 @@
+//! Cuts a text file into blocks of whole records, which threads can parse apart.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use lalian::{Error, Result};
+
+use super::source::Source;
+
+/// Read beyond a block's size at first, in the hope that its last record ends there.
+const OVERSHOOT_BYTES: usize = 16 << 10;
+
+pub(super) struct Block {
+    pub(super) bytes: Vec<u8>,
+    pub(super) source: Arc<str>,
+    pub(super) first_line: u64,
+    /// The byte that ends a line: `\n`, or `\r` in a file that has no other.
+    pub(super) line_end: u8,
+}
+
+impl Block {
+    pub(super) fn count_lines(&self, range: std::ops::Range<usize>) -> u64 {
+        memchr::memchr_iter(self.line_end, &self.bytes[range]).count() as u64
+    }
+
+    pub(super) fn fault(&self, line: u64, cause: impl std::fmt::Display) -> Error {
+        Error::invalid(cause).at(format_args!("{}, line {line}", self.source))
+    }
+
+    pub(super) fn fault_at(&self, offset: usize, cause: impl std::fmt::Display) -> Error {
+        self.fault(self.first_line + self.count_lines(0..offset), cause)
+    }
+
+    pub(super) fn text(&self) -> Result<&str> {
+        std::str::from_utf8(&self.bytes).map_err(|error| {
+            let byte = self.bytes[error.valid_up_to()];
+            self.fault_at(error.valid_up_to(), format_args!("the byte {byte:#04X} is not UTF-8 text"))
+        })
+    }
+}
+
+pub(super) struct Blocks {
+    source: Source,
+    reader: Box<dyn Read>,
+    /// What has been read and not yet handed out.
+    pending: Block,
+    is_at_end: bool,
+    pub(super) block_bytes: usize,
+}
+
+impl Blocks {
+    pub(super) fn new(source: &Source, block_bytes: usize) -> Result<Self> {
+        let pending = Block { bytes: Vec::new(), source: source.name.clone(), first_line: 1, line_end: b'\n' };
+        let mut blocks =
+            Self { source: source.clone(), reader: Box::new(source.file()?), pending, is_at_end: false, block_bytes };
+        blocks.fill(OVERSHOOT_BYTES)?;
+        let head = &mut blocks.pending;
+        if head.bytes.starts_with(b"\xEF\xBB\xBF") {
+            head.bytes.drain(..3);
+        }
+        if !head.bytes.contains(&b'\n') && head.bytes.contains(&b'\r') {
+            head.line_end = b'\r';
+        }
+        Ok(blocks)
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.source.name
+    }
+
+    fn fill(&mut self, len: usize) -> Result<()> {
+        let wanted = len.saturating_sub(self.pending.bytes.len());
+        if wanted > 0 && !self.is_at_end {
+            self.pending.bytes.reserve(wanted);
+            let read = self.reader.by_ref().take(wanted as u64).read_to_end(&mut self.pending.bytes);
+            self.is_at_end = read.map_err(|cause| self.source.failed(&cause))? < wanted;
+        }
+        Ok(())
+    }
+
+    /// The next block of at least `least` bytes, or the rest. `cut` gets the pending bytes and whether they are all
+    /// that is left, and finds the end of the first record that ends past `least`.
+    pub(super) fn next(
+        &mut self,
+        least: usize,
+        cut: impl Fn(&Block, bool) -> Result<Option<usize>>,
+    ) -> Result<Option<Block>> {
+        self.fill(least + OVERSHOOT_BYTES)?;
+        let end = loop {
+            match cut(&self.pending, self.is_at_end)? {
+                Some(end) => break end,
+                None if self.is_at_end => break self.pending.bytes.len(),
+                None => self.fill(2 * self.pending.bytes.len())?,
+            }
+        };
+        let (source, first_line) =
+            (self.source.name.clone(), self.pending.first_line + self.pending.count_lines(0..end));
+        let rest =
+            Block { bytes: self.pending.bytes.split_off(end), source, first_line, line_end: self.pending.line_end };
+        Ok(Some(std::mem::replace(&mut self.pending, rest)).filter(|block| !block.bytes.is_empty()))
+    }
+
+    /// Blocks of whole lines.
+    pub(super) fn lines(mut self) -> impl Iterator<Item = Result<Block>> {
+        let least = self.block_bytes;
+        let cut = move |block: &Block, _| {
+            Ok(block.bytes.get(least..).and_then(|rest| memchr::memchr(block.line_end, rest)).map(|at| least + at + 1))
+        };
+        std::iter::from_fn(move || self.next(least, cut).transpose())
+    }
+}

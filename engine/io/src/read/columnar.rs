@@ -1,0 +1,103 @@
+//! Parquet and Arrow files, which bring their own types.
+
+use std::io::{BufReader, Read, Seek};
+
+use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_schema::SchemaRef;
+use lalian::pipeline::{self, guarded};
+use lalian::{Error, ErrorKind, Result};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+
+use super::source::Source;
+use super::{Effort, Stream, stream_or_error};
+use crate::Format;
+
+const MOST_BATCH_ROWS: usize = 64 << 10;
+/// A row group is decoded whole, beside others, if it is no larger than this many tasks. Otherwise it is streamed.
+const TASKS_IN_A_WHOLE_GROUP: usize = 4;
+/// The footer counts encoded bytes, and a dictionary can stand for far more.
+const LEAST_CELL_BYTES: usize = 10;
+
+/// Runs a step of a decoder. Those have panicked on damaged files, so that too becomes an error that names the file.
+fn decoding<T, E: std::fmt::Display>(source: &Source, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let kind = if source.format == Format::Parquet { "Parquet" } else { "Arrow" };
+    let outcome = guarded(|| step().map_err(Error::invalid));
+    outcome.map_err(|error| {
+        let cause = if error.kind() == ErrorKind::Internal {
+            "its contents contradict themselves".into()
+        } else {
+            error.to_string()
+        };
+        Error::invalid(format_args!(
+            "{} cannot be read as {kind}, and may be damaged or cut short: {cause}",
+            source.name
+        ))
+    })
+}
+
+fn parquet_metadata(source: &Source) -> Result<ArrowReaderMetadata> {
+    let file = source.file()?;
+    decoding(source, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))
+}
+
+fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader>> {
+    let (mut file, mut magic) = (source.file()?, Vec::new());
+    (&file).take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(|cause| source.failed(&cause))?;
+    decoding(source, || match magic == b"ARROW1" {
+        true => {
+            FileReader::try_new(BufReader::new(file), None).map(|reader| Box::new(reader) as Box<dyn RecordBatchReader>)
+        }
+        false => StreamReader::try_new(BufReader::new(file), None).map(|reader| Box::new(reader) as _),
+    })
+}
+
+pub(super) fn schema(source: &Source) -> Result<SchemaRef> {
+    Ok(if source.format == Format::Parquet {
+        parquet_metadata(source)?.schema().clone()
+    } else {
+        arrow_reader(source)?.schema()
+    })
+}
+
+fn stream(source: &Source, mut reader: impl RecordBatchReader + 'static) -> Stream<'static, RecordBatch> {
+    let source = source.clone();
+    Box::new(std::iter::from_fn(move || decoding(&source, || reader.next().transpose()).transpose()))
+}
+
+/// There is always a batch, so that a file of no rows still shows its columns.
+pub(super) fn batches(source: &Source, effort: Effort) -> Result<Stream<'static, RecordBatch>> {
+    let empty = |schema: SchemaRef| [Ok(RecordBatch::new_empty(schema))].into_iter();
+    if source.format == Format::Arrow {
+        let reader = arrow_reader(source)?;
+        return Ok(Box::new(empty(reader.schema()).chain(stream(source, reader))));
+    }
+    let metadata = parquet_metadata(source)?;
+    let groups = metadata.metadata().row_groups();
+    let sizes = groups.iter().map(|group| {
+        let rows = group.num_rows().max(1) as usize;
+        (
+            rows,
+            (group.total_byte_size().max(1) as usize).max(rows.saturating_mul(group.num_columns() * LEAST_CELL_BYTES)),
+        )
+    });
+    let row_bytes = sizes.clone().map(|(rows, bytes)| bytes.div_ceil(rows)).max().unwrap_or(1);
+    let are_small = sizes.clone().all(|(_, bytes)| bytes <= TASKS_IN_A_WHOLE_GROUP * effort.task_bytes);
+    let (count, schema, source) = (groups.len(), metadata.schema().clone(), source.clone());
+    if groups.iter().all(|group| group.num_rows() == 0) {
+        return Ok(Box::new(empty(schema)));
+    }
+    let read_group = move |group: usize| {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.file()?, metadata.clone());
+        let builder = builder
+            .with_row_groups(vec![group])
+            .with_batch_size((effort.task_bytes / row_bytes).clamp(1, MOST_BATCH_ROWS));
+        Ok(stream(&source, decoding(&source, || builder.build())?))
+    };
+    if !are_small {
+        return Ok(Box::new((0..count).flat_map(move |group| stream_or_error(read_group(group)))));
+    }
+    let whole_groups =
+        pipeline::map((0..count).map(Ok), effort.threads, move |group| read_group(group)?.collect::<Result<Vec<_>>>());
+    Ok(Box::new(pipeline::flatten(whole_groups)))
+}

@@ -1,0 +1,133 @@
+//! JSON lines. A number keeps its spelling, so that no digit is lost on the way to its column's type.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+
+use lalian::Result;
+use lalian::text::quoted;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::blocks::Block;
+use super::text_batch::{TextBatch, TextColumn};
+
+#[derive(serde::Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The fields of an object in their order, with repeats.
+pub(super) struct Object<'a>(pub(super) Vec<(Cow<'a, str>, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Fields;
+        impl<'de> Visitor<'de> for Fields {
+            type Value = Object<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("one JSON object on each line")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<'de>, A::Error> {
+                let mut fields = Vec::with_capacity(16);
+                while let Some((Text(name), value)) = map.next_entry()? {
+                    fields.push((name, value));
+                }
+                Ok(Object(fields))
+            }
+        }
+        deserializer.deserialize_map(Fields)
+    }
+}
+
+/// The text of a value, or `None` for null, and whether it was a string.
+pub(super) fn text_of(value: &RawValue) -> serde_json::Result<(Option<Cow<'_, str>>, bool)> {
+    Ok(match value.get() {
+        "null" => (None, false),
+        json if json.starts_with('"') => (Some(serde_json::from_str::<Text>(json)?.0), true),
+        json if json.starts_with(['[', '{']) => (Some(without_spaces(json)), false),
+        json => (Some(json.into()), false),
+    })
+}
+
+/// So that in a text column the layout of nested JSON is no change.
+fn without_spaces(json: &str) -> Cow<'_, str> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let matters = |&c: &char| {
+        in_string ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        in_string || !c.is_ascii_whitespace()
+    };
+    if json.contains([' ', '\t', '\n', '\r']) { json.chars().filter(matters).collect() } else { json.into() }
+}
+
+/// Without serde's line, which is always 1.
+pub(super) fn describe(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    format!("not valid JSON at character {}: {}", error.column(), message.split(" at line ").next().unwrap_or_default())
+}
+
+/// Gathers objects into columns, which appear as their names do.
+#[derive(Default)]
+pub(super) struct Columns {
+    columns: Vec<TextColumn>,
+    places: HashMap<String, usize>,
+    lines: Vec<u64>,
+}
+
+impl Columns {
+    pub(super) fn set(&mut self, hint: usize, name: &str, text: Option<&str>, is_string: bool) -> Result<(), String> {
+        let place = match self
+            .columns
+            .get(hint)
+            .filter(|column| column.name == name)
+            .map(|_| hint)
+            .or_else(|| self.places.get(name).copied())
+        {
+            Some(place) => place,
+            None => {
+                self.places.insert(name.to_owned(), self.columns.len());
+                self.columns.push(TextColumn::new(name, 0, 0));
+                self.columns.len() - 1
+            }
+        };
+        let column = &mut self.columns[place];
+        if column.len() > self.lines.len() {
+            return Err(format!("the field {} is there twice", quoted(name)));
+        }
+        column.pad(self.lines.len());
+        column.push_json(text, is_string);
+        Ok(())
+    }
+
+    pub(super) fn end_row(&mut self, line: u64) {
+        self.lines.push(line);
+    }
+
+    pub(super) fn finish(mut self, block: &Block) -> Result<TextBatch> {
+        self.columns.iter_mut().for_each(|column| column.pad(self.lines.len()));
+        TextBatch::new(block, self.columns, self.lines, true)
+    }
+}
+
+/// The lines of `block` that are not blank, with their numbers.
+pub(super) fn lines(block: &Block) -> Result<impl Iterator<Item = (&str, u64)>> {
+    Ok(block
+        .text()?
+        .split(char::from(block.line_end))
+        .zip(block.first_line..)
+        .filter(|(line, _)| !line.trim().is_empty()))
+}
+
+pub(super) fn parse(block: &Block) -> Result<TextBatch> {
+    let mut columns = Columns::default();
+    for (json, line) in lines(block)? {
+        let Object(fields) = serde_json::from_str(json).map_err(|error| block.fault(line, describe(&error)))?;
+        for (hint, (name, value)) in fields.iter().enumerate() {
+            let (text, is_string) = text_of(value).map_err(|error| block.fault(line, describe(&error)))?;
+            columns.set(hint, name, text.as_deref(), is_string).map_err(|cause| block.fault(line, cause))?;
+        }
+        columns.end_row(line);
+    }
+    columns.finish(block)
+}

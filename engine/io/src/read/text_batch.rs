@@ -1,0 +1,158 @@
+//! The cells of one block of a text file, by column.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BooleanArray, StringArray};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBufferBuilder, OffsetBuffer};
+use arrow_schema::{DataType, Field};
+use lalian::text::{find_name, quoted};
+use lalian::{Error, Result, Rows, TableSchema};
+
+use super::blocks::Block;
+use super::{operations, record_batch};
+
+pub(super) struct TextColumn {
+    pub(super) name: String,
+    bytes: Vec<u8>,
+    offsets: Vec<i32>,
+    nulls: NullBufferBuilder,
+    strings: BooleanBufferBuilder,
+    missing: BooleanBufferBuilder,
+}
+
+impl TextColumn {
+    pub(super) fn new(name: &str, rows: usize, bytes: usize) -> Self {
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        let (strings, missing) = (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
+        Self {
+            name: name.to_owned(),
+            bytes: Vec::with_capacity(bytes),
+            offsets,
+            nulls: NullBufferBuilder::new(rows),
+            strings,
+            missing,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, cell: Option<&[u8]>) {
+        self.bytes.extend_from_slice(cell.unwrap_or_default());
+        self.offsets.push(self.bytes.len() as i32);
+        self.nulls.append(cell.is_some());
+    }
+
+    pub(super) fn push_json(&mut self, text: Option<&str>, is_string: bool) {
+        self.push(text.map(str::as_bytes));
+        self.strings.append(is_string);
+        self.missing.append(false);
+    }
+
+    /// Counts the field as missing from the rows before `rows` that have not given it.
+    pub(super) fn pad(&mut self, rows: usize) {
+        let gap = rows - self.len();
+        if gap > 0 {
+            self.offsets.resize(rows + 1, self.bytes.len() as i32);
+            self.nulls.append_n_nulls(gap);
+            self.strings.append_n(gap, false);
+            self.missing.append_n(gap, true);
+        }
+    }
+}
+
+pub(super) struct Cells {
+    pub(super) name: String,
+    pub(super) texts: StringArray,
+    /// In JSON, which cells were strings, and which rows lacked the field. Both are empty for CSV.
+    pub(super) strings: BooleanBuffer,
+    missing: BooleanBuffer,
+}
+
+pub(super) struct TextBatch {
+    pub(super) columns: Vec<Cells>,
+    pub(super) is_json: bool,
+    lines: Vec<u64>,
+    source: Arc<str>,
+}
+
+impl TextBatch {
+    pub(super) fn new(block: &Block, columns: Vec<TextColumn>, lines: Vec<u64>, is_json: bool) -> Result<Self> {
+        let finish = |mut column: TextColumn| {
+            i32::try_from(column.bytes.len()).map_err(|_| block.fault(block.first_line, "a row holds over 2 GiB"))?;
+            let texts = StringArray::try_new(
+                OffsetBuffer::new(column.offsets.into()),
+                column.bytes.into(),
+                column.nulls.finish(),
+            )?;
+            Ok(Cells { name: column.name, texts, strings: column.strings.finish(), missing: column.missing.finish() })
+        };
+        Ok(Self {
+            columns: columns.into_iter().map(finish).collect::<Result<_>>()?,
+            is_json,
+            lines,
+            source: block.source.clone(),
+        })
+    }
+
+    /// Gives a batch of JSON each column of the table, under the table's name for it, since a field that these rows
+    /// lack may be in others. Notes in `seen` the ones that they have.
+    pub(super) fn align(
+        &mut self,
+        schema: &TableSchema,
+        op_column: Option<&str>,
+        seen: &mut HashSet<String>,
+    ) -> Result<()> {
+        let (rows, op_place) =
+            (self.lines.len(), op_column.and_then(|op| find_name(self.columns.iter().map(|c| &*c.name), op)));
+        let mut aligned: Vec<Cells> = Vec::new();
+        for (place, mut cells) in std::mem::take(&mut self.columns).into_iter().enumerate() {
+            if let Some((name, _)) = schema.column(&cells.name).filter(|_| Some(place) != op_place) {
+                cells.name = name.to_owned();
+                seen.insert(name.to_owned());
+            }
+            match aligned.iter_mut().find(|other| other.name == cells.name) {
+                Some(other) => self.combine(other, &cells)?,
+                None => aligned.push(cells),
+            }
+        }
+        for name in schema.columns().map(|(name, _)| name).chain(op_column.filter(|_| op_place.is_none())) {
+            if aligned.iter().all(|cells| cells.name != name) {
+                let (strings, missing) = (BooleanBuffer::new_unset(rows), BooleanBuffer::new_set(rows));
+                aligned.push(Cells { name: name.to_owned(), texts: StringArray::new_null(rows), strings, missing });
+            }
+        }
+        self.columns = aligned;
+        Ok(())
+    }
+
+    /// Joins two spellings of one name.
+    fn combine(&self, cells: &mut Cells, other: &Cells) -> Result<()> {
+        if let Some(row) = (!&(&cells.missing | &other.missing)).set_indices().next() {
+            let place = format_args!("{}, line {}", self.source, self.lines[row]);
+            return Err(Error::invalid(format_args!("{place}: the field {} is there twice", quoted(&cells.name))));
+        }
+        cells.texts = cells.texts.iter().zip(&other.texts).map(|(own, other)| own.or(other)).collect();
+        cells.missing = &cells.missing & &other.missing;
+        Ok(())
+    }
+
+    pub(super) fn into_rows(self, op_column: Option<&str>) -> Result<Rows> {
+        let fields = self.columns.iter().map(|cells| Field::new(&cells.name, DataType::Utf8, true)).collect();
+        let columns = self.columns.iter().map(|cells| Arc::new(cells.texts.clone()) as ArrayRef).collect();
+        let place = |row: usize| format!("{}, line {}", self.source, self.lines[row]);
+        let mut rows =
+            operations::split_off(record_batch(fields, columns, self.lines.len())?, op_column, &self.source, place)?;
+        let op_place = op_column.and_then(|op| find_name(self.columns.iter().map(|cells| &*cells.name), op));
+        for (place, cells) in self.columns.into_iter().enumerate() {
+            if Some(place) != op_place && cells.texts.null_count() > 0 && cells.missing.count_set_bits() > 0 {
+                rows = rows.unsent(cells.name, BooleanArray::new(cells.missing, None));
+            }
+        }
+        Ok(rows.at_lines(self.source, self.lines))
+    }
+}

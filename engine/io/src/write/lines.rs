@@ -1,0 +1,88 @@
+//! The formats with one row on each line, printed on several threads.
+
+use std::io::Write;
+
+use arrow_array::RecordBatch;
+use lalian::text::write_json_string;
+use lalian::{Batches, Options, Result, pipeline};
+
+use super::{JSON_TEXT, Output, printers, put};
+
+fn write_each(
+    rows: Batches,
+    out: &mut dyn Write,
+    print: impl Fn(&RecordBatch) -> Result<Vec<u8>> + Send + Sync + 'static,
+) -> Result<()> {
+    pipeline::map(rows, Options::new().reader_budget().0, move |batch| print(&batch))
+        .try_for_each(|text| put(out, &text?))
+}
+
+/// Quotes the cell that starts at `start` and ends `text`, if it needs it.
+#[inline]
+fn quote_if_needed(text: &mut Vec<u8>, start: usize, delimiter: u8) {
+    if text[start..].iter().fold(false, |seen, &byte| seen | (byte == delimiter) | matches!(byte, b'"' | b'\n' | b'\r'))
+    {
+        let cell = text.split_off(start);
+        text.push(b'"');
+        cell.into_iter().for_each(|byte| text.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == b'"'))));
+        text.push(b'"');
+    }
+}
+
+fn write_row(text: &mut Vec<u8>, cells: usize, delimiter: u8, mut write_cell: impl FnMut(usize, &mut Vec<u8>)) {
+    let row_start = text.len();
+    for place in 0..cells {
+        text.extend((place > 0).then_some(delimiter));
+        let start = text.len();
+        write_cell(place, text);
+        quote_if_needed(text, start, delimiter);
+    }
+    // A blank line would be no row at all.
+    text.extend_from_slice(if text.len() == row_start { b"\"\"\n" } else { b"\n" });
+}
+
+pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, out: &mut dyn Write) -> Result<()> {
+    let (schema, null, mut header) = (rows.schema(), options.null.clone(), Vec::new());
+    if options.header {
+        write_row(&mut header, schema.fields().len(), delimiter, |place, text| {
+            text.extend(schema.field(place).name().bytes())
+        });
+        put(out, &header)?;
+    }
+    write_each(rows, out, move |batch| {
+        let (printers, mut text) = (printers(batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 12));
+        for row in 0..batch.num_rows() {
+            write_row(&mut text, printers.len(), delimiter, |place, text| match printers[place].is_null(row) {
+                true => text.extend_from_slice(null.as_bytes()),
+                false => printers[place].write(row, text),
+            });
+        }
+        Ok(text)
+    })
+}
+
+pub(super) fn write_json(rows: Batches, out: &mut dyn Write) -> Result<()> {
+    let mut fields = Vec::new();
+    for field in rows.schema().fields() {
+        let mut name = if fields.is_empty() { Vec::new() } else { vec![b','] };
+        write_json_string(field.name(), &mut name);
+        name.push(b':');
+        fields.push((name, field.metadata().get(JSON_TEXT.0).is_some_and(|extension| extension == JSON_TEXT.1)));
+    }
+    write_each(rows, out, move |batch| {
+        let (printers, mut text) = (printers(batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 24));
+        for row in 0..batch.num_rows() {
+            text.push(b'{');
+            for ((name, is_json), printer) in fields.iter().zip(&printers) {
+                text.extend_from_slice(name);
+                if *is_json && !printer.is_null(row) {
+                    printer.write(row, &mut text)
+                } else {
+                    printer.write_json(row, &mut text)
+                }
+            }
+            text.extend_from_slice(b"}\n");
+        }
+        Ok(text)
+    })
+}

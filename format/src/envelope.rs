@@ -1,0 +1,130 @@
+//! The frame that indexes, manifests and commit lists share:
+//! `magic, format version, sections, header, header length, a checksum for each block of all that`.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::checked::{BLOCK_BYTES, CHECKSUM_BYTES, Checked, checksums};
+use crate::{Error, FORMAT_VERSION, Result};
+
+pub(crate) type Magic = [u8; 4];
+pub(crate) const PREAMBLE_BYTES: usize = 8;
+
+/// Where a section lies in its file.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Span {
+    start: usize,
+    len: usize,
+}
+
+impl Span {
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn range(self) -> Range<usize> {
+        self.part(0..self.len)
+    }
+
+    /// Saturates, so that a wild offset fails the bounds check of the read that follows.
+    #[inline]
+    pub(crate) fn part(self, within: Range<usize>) -> Range<usize> {
+        self.start.saturating_add(within.start)..self.start.saturating_add(within.end)
+    }
+}
+
+pub(crate) fn preamble(magic: Magic) -> Vec<u8> {
+    [magic, FORMAT_VERSION.to_le_bytes()].concat()
+}
+
+pub(crate) fn check_preamble(file: &Path, magic: Magic, bytes: &[u8]) -> Result<()> {
+    let version = bytes.strip_prefix(&magic).and_then(|rest| rest.first_chunk());
+    match version.map(|version| u32::from_le_bytes(*version)) {
+        Some(FORMAT_VERSION) => Ok(()),
+        Some(found) if found > FORMAT_VERSION => Err(Error::Newer { file: file.to_owned(), found }),
+        _ => Err(Error::damaged(file, "it does not begin as a Lalian file of its kind does")),
+    }
+}
+
+pub(crate) struct EnvelopeWriter(Vec<u8>);
+
+impl EnvelopeWriter {
+    pub(crate) fn new(magic: Magic) -> Self {
+        Self(preamble(magic))
+    }
+
+    pub(crate) fn section(&mut self, fill: impl FnOnce(&mut Vec<u8>)) -> Span {
+        let start = self.0.len();
+        fill(&mut self.0);
+        Span { start, len: self.0.len() - start }
+    }
+
+    pub(crate) fn add(&mut self, bytes: &[u8]) -> Span {
+        self.section(|out| out.extend_from_slice(bytes))
+    }
+
+    pub(crate) fn finish(self, header: &impl Serialize) -> Result<Vec<u8>> {
+        let start = self.0.len();
+        let mut out = postcard::to_extend(header, self.0).map_err(Error::unencodable)?;
+        let header_len = u32::try_from(out.len() - start).map_err(Error::unencodable)?;
+        out.extend(header_len.to_le_bytes());
+        out.extend(checksums(&out));
+        Ok(out)
+    }
+}
+
+pub(crate) fn open<H: DeserializeOwned>(file: Arc<Path>, magic: Magic, mut bytes: Bytes) -> Result<(H, Checked)> {
+    check_preamble(&file, magic, &bytes)?;
+    let blocks = bytes.len().div_ceil(BLOCK_BYTES + CHECKSUM_BYTES);
+    let checksums = bytes.split_off(bytes.len() - blocks * CHECKSUM_BYTES);
+    let body = Checked::new(file, bytes, checksums)?;
+    let header_end = body.len() - 4;
+    let header_len = body.get(header_end..body.len())?.first_chunk().map_or(0, |len| u32::from_le_bytes(*len));
+    let header = body.get(header_end.saturating_sub(header_len as usize)..header_end)?;
+    let header = postcard::from_bytes(header).map_err(|error| body.damaged(error))?;
+    Ok((header, body))
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) fn test_file() -> Arc<Path> {
+        Path::new("test.file").into()
+    }
+
+    fn read_whole(bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let (span, body): (Span, _) = open(test_file(), *b"TEST", bytes.into())?;
+        body.get(span.range()).map(<[u8]>::to_vec)
+    }
+
+    fn sample() -> Vec<u8> {
+        let mut writer = EnvelopeWriter::new(*b"TEST");
+        let span = writer.add(&[7; 9000]);
+        writer.finish(&span).unwrap()
+    }
+
+    #[test]
+    fn every_flipped_byte_and_every_cut_is_an_error_that_names_the_file() {
+        let whole = sample();
+        assert_eq!(read_whole(whole.clone()).unwrap(), [7; 9000]);
+        for at in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 1;
+            assert!(read_whole(flipped).unwrap_err().to_string().contains("test.file"), "flip at {at}");
+            assert!(read_whole(whole[..at].to_vec()).is_err(), "cut at {at}");
+        }
+    }
+
+    #[test]
+    fn newer_format_is_refused_by_name() {
+        let mut bytes = sample();
+        bytes[4] = 9;
+        assert!(read_whole(bytes).unwrap_err().to_string().contains("format version 9"));
+    }
+}

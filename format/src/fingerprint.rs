@@ -1,0 +1,83 @@
+//! Sixteen bits of a hash of each row's values. Different fingerprints prove a change; equal ones prove nothing.
+//!
+//! A row's hash is a sum over its columns, to which a NULL adds nothing, so a new column leaves it valid.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::ArrowNativeType;
+use arrow_schema::DataType;
+use twox_hash::XxHash3_64;
+
+use crate::definition::Definition;
+
+/// The fingerprint of each row of `columns`, which are all of the table's.
+pub fn of_rows(definition: &Definition, columns: &[ArrayRef]) -> Vec<u16> {
+    let mut sums = vec![0; columns.first().map_or(0, Array::len)];
+    for place in definition.compared_places() {
+        add_hashes(&columns[place], definition.columns[place].id.0.into(), &mut sums);
+    }
+    sums.into_iter().map(|sum| (sum >> 48) as u16).collect()
+}
+
+#[inline]
+fn mix(value: u64) -> u64 {
+    let product = u128::from(value) * 0x9E37_79B9_7F4A_7C15;
+    (((product >> 64) as u64) ^ product as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93)
+}
+
+/// Adds a hash of each value that is not NULL to its row's sum.
+pub(crate) fn add_hashes(column: &dyn Array, seed: u64, sums: &mut [u64]) {
+    fn add(column: &dyn Array, seed: u64, sums: &mut [u64], value: impl Fn(usize) -> u64) {
+        let salt = mix(!seed);
+        let mut add_row = |row: usize| sums[row] = sums[row].wrapping_add(mix(value(row) ^ salt));
+        match column.nulls() {
+            Some(nulls) => nulls.valid_indices().for_each(add_row),
+            None => (0..column.len()).for_each(&mut add_row),
+        }
+    }
+    fn add_words<T: ArrowNativeType>(column: &dyn Array, seed: u64, sums: &mut [u64], word: impl Fn(T) -> u64) {
+        let data = column.to_data();
+        let values = data.buffer::<T>(0);
+        add(column, seed, sums, |row| word(values[row]));
+    }
+    match column.data_type() {
+        DataType::Boolean => {
+            let values = column.as_boolean();
+            add(column, seed, sums, |row| values.value(row).into());
+        }
+        DataType::Utf8 => {
+            let values = column.as_string::<i32>();
+            add(column, seed, sums, |row| XxHash3_64::oneshot(values.value(row).as_bytes()));
+        }
+        DataType::Binary => {
+            let values = column.as_binary::<i32>();
+            add(column, seed, sums, |row| XxHash3_64::oneshot(values.value(row)));
+        }
+        DataType::List(_) => {
+            let lists = column.as_list::<i32>();
+            let offsets = lists.value_offsets();
+            let first = offsets[0] as usize;
+            let mut items = vec![0; offsets[lists.len()] as usize - first];
+            add_hashes(&lists.values().slice(first, items.len()), 0, &mut items);
+            add(column, seed, sums, |row| {
+                let own = &items[offsets[row] as usize - first..offsets[row + 1] as usize - first];
+                own.iter().fold(1, |hash, item| mix(hash ^ item))
+            });
+        }
+        DataType::Struct(_) => {
+            let mut fields = vec![0; column.len()];
+            for (place, field) in column.as_struct().columns().iter().enumerate() {
+                add_hashes(field, place as u64, &mut fields);
+            }
+            add(column, seed, sums, |row| fields[row]);
+        }
+        other => match other.primitive_width() {
+            Some(1) => add_words::<u8>(column, seed, sums, u64::from),
+            Some(2) => add_words::<u16>(column, seed, sums, u64::from),
+            Some(4) => add_words::<u32>(column, seed, sums, u64::from),
+            Some(8) => add_words::<u64>(column, seed, sums, |word| word),
+            Some(16) => add_words::<i128>(column, seed, sums, |word| word as u64 ^ mix((word >> 64) as u64)),
+            _ => {}
+        },
+    }
+}

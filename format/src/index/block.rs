@@ -1,0 +1,148 @@
+//! Sorted keys with their common prefix stored once, searchable in place:
+//! `prefix length (u32), suffix width (u32), prefix, the end of each suffix unless they have one width, suffixes,
+//! padding`.
+
+use crate::key::KeysBuilder;
+
+/// In place of a width: suffixes differ in length, and their ends are listed in two bytes each.
+const SHORT_ENDS: u32 = u32::MAX;
+/// The same in four bytes each.
+const LONG_ENDS: u32 = u32::MAX - 1;
+/// Lets any suffix be loaded as one word.
+const PADDING: usize = 8;
+
+pub(super) fn write(keys: &[&[u8]], out: &mut Vec<u8>) {
+    let (first, last) = (keys.first().copied().unwrap_or_default(), keys.last().copied().unwrap_or_default());
+    let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
+    let suffix_bytes: usize = keys.iter().map(|key| key.len() - shared).sum();
+    let width = match keys.iter().all(|key| key.len() == first.len()) {
+        true => (first.len() - shared) as u32,
+        false if suffix_bytes <= u16::MAX.into() => SHORT_ENDS,
+        false => LONG_ENDS,
+    };
+    out.extend((shared as u32).to_le_bytes());
+    out.extend(width.to_le_bytes());
+    out.extend_from_slice(&first[..shared]);
+    let mut end = 0;
+    for key in keys.iter().take(if width < LONG_ENDS { 0 } else { keys.len() }) {
+        end += (key.len() - shared) as u32;
+        out.extend_from_slice(&end.to_le_bytes()[..if width == SHORT_ENDS { 2 } else { 4 }]);
+    }
+    keys.iter().for_each(|key| out.extend_from_slice(&key[shared..]));
+    out.extend([0; PADDING]);
+}
+
+pub(super) struct Block<'a> {
+    len: usize,
+    width: u32,
+    prefix: &'a [u8],
+    ends: &'a [u8],
+    suffixes: &'a [u8],
+}
+
+impl<'a> Block<'a> {
+    #[inline]
+    pub(super) fn parse(bytes: &'a [u8], len: usize) -> Option<Self> {
+        let (prefix_len, rest) = bytes.split_first_chunk()?;
+        let (width, rest) = rest.split_first_chunk()?;
+        let width = u32::from_le_bytes(*width);
+        let (prefix, rest) = rest.split_at_checked(u32::from_le_bytes(*prefix_len) as usize)?;
+        let (end_bytes, least_suffix) = match width {
+            SHORT_ENDS => (2, 0),
+            LONG_ENDS => (4, 0),
+            width => (0, width as usize),
+        };
+        let (ends, suffixes) = rest.split_at_checked(len * end_bytes)?;
+        (suffixes.len() >= len * least_suffix + PADDING).then_some(Self { len, width, prefix, ends, suffixes })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Where suffix `at` starts.
+    #[inline]
+    fn start(&self, at: usize) -> usize {
+        match (self.width, at.checked_sub(1)) {
+            (_, None) => 0,
+            (SHORT_ENDS, Some(before)) => u16::from_le_bytes(self.ends.as_chunks().0[before]).into(),
+            (LONG_ENDS, Some(before)) => u32::from_le_bytes(self.ends.as_chunks().0[before]) as usize,
+            (width, _) => at * width as usize,
+        }
+    }
+
+    #[inline]
+    fn suffix(&self, at: usize) -> &'a [u8] {
+        self.suffixes.get(self.start(at)..self.start(at + 1)).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(super) fn holds_at(&self, at: usize, key: &[u8]) -> bool {
+        at < self.len && key.strip_prefix(self.prefix) == Some(self.suffix(at))
+    }
+
+    pub(super) fn copy_keys(&self, range: std::ops::Range<usize>, out: &mut KeysBuilder) {
+        let key_len = self.prefix.len() + self.width as usize;
+        if self.width > 8 || key_len > 8 {
+            for at in range {
+                out.bytes.extend_from_slice(self.prefix);
+                out.push(self.suffix(at));
+            }
+            return;
+        }
+        // Short keys of one width, as integers are, are put together in a register.
+        let prefix = leading_word(self.prefix);
+        for at in range {
+            let key = prefix | self.word(at).checked_shr(8 * self.prefix.len() as u32).unwrap_or(0);
+            let end = out.bytes.len() + key_len;
+            out.bytes.extend_from_slice(&key.to_be_bytes());
+            out.bytes.truncate(end);
+            out.end_key();
+        }
+    }
+
+    /// The eight bytes from the start of a suffix of fixed width, as a number that sorts as they do.
+    #[inline]
+    fn word(&self, at: usize) -> u64 {
+        crate::packed::word_at(self.suffixes, at * self.width as usize).swap_bytes()
+    }
+
+    /// How many keys are below `key`, or at most `key` if `inclusive`.
+    #[inline]
+    pub(super) fn count_below(&self, key: &[u8], inclusive: bool) -> usize {
+        let Some(rest) = key.strip_prefix(self.prefix) else {
+            return if key < self.prefix { 0 } else { self.len };
+        };
+        let width = self.width as usize;
+        if !(1..=8).contains(&width) {
+            return partition(self.len, |at| if inclusive { self.suffix(at) <= rest } else { self.suffix(at) < rest });
+        }
+        let unused_bits = 64 - 8 * width;
+        let wanted = leading_word(rest) >> unused_bits;
+        let ties_are_below = rest.len() > width || (inclusive && rest.len() == width);
+        partition(self.len, |at| {
+            let stored = self.word(at) >> unused_bits;
+            (stored < wanted) | (ties_are_below & (stored == wanted))
+        })
+    }
+}
+
+#[inline]
+fn leading_word(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(word) => u64::from_be_bytes(*word),
+        None => bytes.iter().enumerate().fold(0, |word, (at, &byte)| word | u64::from(byte) << (56 - 8 * at)),
+    }
+}
+
+/// The first number below `len` that fails `below`, found with no unpredictable branch.
+#[inline]
+fn partition(len: usize, below: impl Fn(usize) -> bool) -> usize {
+    let (mut base, mut size) = (0, len);
+    while size > 1 {
+        let half = size / 2;
+        base = std::hint::select_unpredictable(below(base + half), base + half, base);
+        size -= half;
+    }
+    base + usize::from(len > 0 && below(base))
+}

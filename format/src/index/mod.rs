@@ -1,0 +1,338 @@
+//! The key index of a segment: for each row, its key and its [`Stamp`].
+//!
+//! It answers which rows a key has, and which of them a snapshot sees, without a look at the Parquet file.
+
+mod block;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::BinaryArray;
+use arrow_buffer::{BooleanBuffer, bit_util};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use self::block::Block;
+use crate::checked::{Checked, checksums};
+use crate::definition::Definition;
+use crate::envelope::{self, EnvelopeWriter, Magic, Span};
+use crate::key::{self, KeysBuilder};
+use crate::packed::Packed;
+use crate::{ColumnType, FieldId, FileId, Position, Result, RowId, Version, bloom};
+
+const MAGIC: Magic = *b"LALI";
+
+/// The keys in a block. The first key of each is a fence.
+pub const BLOCK_ROWS: u32 = 128;
+
+/// What the engine knows of a stored row besides its values.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stamp {
+    /// The commit that wrote the row.
+    pub version: Version,
+    /// When the row takes effect.
+    pub position: Position,
+    /// The commit from which it is no longer its key's last event, or [`Version::OPEN`].
+    pub end: Version,
+    /// See [`crate::fingerprint`].
+    pub fingerprint: u16,
+    /// Whether the row says that its key is gone.
+    pub tombstone: bool,
+}
+
+/// A column as a segment stores it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredColumn {
+    /// Which column it is.
+    pub id: FieldId,
+    /// Its name when the segment was written.
+    pub name: String,
+    /// Its type when the segment was written.
+    pub ty: ColumnType,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Header {
+    segment: FileId,
+    rows: u32,
+    unique_keys: bool,
+    columns: Vec<StoredColumn>,
+    fingerprint_epoch: u32,
+    data_checksums: Span,
+    fences: Span,
+    block_starts: Packed,
+    blocks: Span,
+    filter: Span,
+    versions: Packed,
+    positions: Packed,
+    ends: Packed,
+    fingerprints: Packed,
+    tombstones: Packed,
+}
+
+/// Encodes the index of a segment whose Parquet file is `data`. The keys are sorted.
+pub fn encode(segment: FileId, table: &Definition, keys: &[&[u8]], stamps: &[Stamp], data: &[u8]) -> Result<Vec<u8>> {
+    let mut out = EnvelopeWriter::new(MAGIC);
+    let blocks = || keys.chunks(BLOCK_ROWS as usize);
+    let mut starts = vec![0];
+    let block_bytes = out.section(|out| {
+        let first = out.len();
+        for keys in blocks() {
+            block::write(keys, out);
+            starts.push((out.len() - first) as i64);
+        }
+    });
+    let stored = table.columns.iter().map(|c| StoredColumn { id: c.id, name: c.name.clone(), ty: c.ty.clone() });
+    let header = Header {
+        segment,
+        rows: keys.len() as u32,
+        unique_keys: keys.windows(2).all(|pair| !same_key(pair[0], pair[1])),
+        columns: stored.collect(),
+        fingerprint_epoch: table.fingerprint_epoch,
+        blocks: block_bytes,
+        filter: bloom::write(&mut out, keys.iter().map(|key| key::hash(key))),
+        versions: Packed::write(&mut out, stamps.iter().map(|stamp| stamp.version.0 as i64)),
+        positions: Packed::write(&mut out, stamps.iter().map(|stamp| stamp.position.0)),
+        ends: Packed::write(&mut out, stamps.iter().map(|stamp| stamp.end.0 as i64)),
+        fingerprints: Packed::write(&mut out, stamps.iter().map(|stamp| stamp.fingerprint.into())),
+        tombstones: Packed::write(&mut out, stamps.iter().map(|stamp| stamp.tombstone.into())),
+        data_checksums: out.add(&checksums(data)),
+        block_starts: Packed::write(&mut out, starts.iter().copied()),
+        fences: out.section(|out| block::write(&blocks().map(|keys| keys[0]).collect::<Vec<_>>(), out)),
+    };
+    out.finish(&header)
+}
+
+/// Neighbours in key order nearly always differ in their last byte, or the one before a string's end.
+#[inline]
+fn same_key(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.iter().rev().zip(b.iter().rev()).all(|(a, b)| a == b)
+}
+
+/// An open key index.
+#[derive(Debug)]
+pub struct Index {
+    header: Header,
+    file: Checked,
+}
+
+impl Index {
+    /// Reads the header alone, and checks that it is that of `segment`, which has `rows` rows.
+    pub fn open(path: Arc<Path>, bytes: Bytes, segment: FileId, rows: u32) -> Result<Self> {
+        let (header, file): (Header, _) = envelope::open(path, MAGIC, bytes)?;
+        if (header.segment, header.rows) != (segment, rows) {
+            return Err(file.damaged(format_args!("it is the index of another segment, {}", header.segment)));
+        }
+        Ok(Self { header, file })
+    }
+
+    /// The user's columns that the segment stores, in its order.
+    pub fn columns(&self) -> &[StoredColumn] {
+        &self.header.columns
+    }
+
+    /// Whether no key has two rows here.
+    pub fn has_unique_keys(&self) -> bool {
+        self.header.unique_keys
+    }
+
+    /// The [`Definition::fingerprint_epoch`] in which the fingerprints were taken.
+    pub fn fingerprint_epoch(&self) -> u32 {
+        self.header.fingerprint_epoch
+    }
+
+    pub(crate) fn data_checksums(&self) -> Result<Bytes> {
+        self.file.share(self.header.data_checksums.range())
+    }
+
+    /// Checks every checksum of the file.
+    pub fn verify(&self) -> Result<()> {
+        self.file.get(0..self.file.len()).map(drop)
+    }
+
+    #[inline]
+    fn parse_block(&self, bytes: Range<usize>, len: u32) -> Result<Block<'_>> {
+        Block::parse(self.file.get(bytes)?, len as usize)
+            .ok_or_else(|| self.file.damaged("a block of keys is malformed"))
+    }
+
+    #[inline]
+    fn block(&self, number: usize) -> Result<Block<'_>> {
+        let mut bounds = [0; 2];
+        self.header.block_starts.for_each(&self.file, number..number + 2, |at, start| bounds[at] = start as usize)?;
+        let len = self.header.rows.saturating_sub(number as u32 * BLOCK_ROWS).min(BLOCK_ROWS);
+        self.parse_block(self.header.blocks.part(bounds[0]..bounds[1]), len)
+    }
+
+    /// Prepares to look up keys.
+    #[inline]
+    pub fn finder(&self) -> Result<Finder<'_>> {
+        let fences = self.parse_block(self.header.fences.range(), self.header.rows.div_ceil(BLOCK_ROWS))?;
+        Ok(Finder { index: self, fences })
+    }
+
+    /// Whether the key with this [`key::hash`] may be here. `false` is certain.
+    #[inline]
+    pub fn may_hold(&self, hash: u64) -> Result<bool> {
+        bloom::may_hold(&self.file, self.header.filter, hash)
+    }
+
+    /// The keys of these rows.
+    pub fn keys(&self, rows: Range<RowId>) -> Result<BinaryArray> {
+        let mut keys = KeysBuilder::with_capacity(rows.len());
+        for number in rows.start / BLOCK_ROWS..rows.end.div_ceil(BLOCK_ROWS) {
+            let (block, first) = (self.block(number as usize)?, number * BLOCK_ROWS);
+            let end = block.len().min((rows.end - first) as usize);
+            block.copy_keys(rows.start.saturating_sub(first) as usize..end, &mut keys);
+        }
+        keys.finish()
+    }
+
+    /// The stamp of one row, as it was written.
+    #[inline]
+    pub fn stamp(&self, row: RowId) -> Result<Stamp> {
+        let (header, get) = (&self.header, |column: &Packed| column.get(&self.file, row as usize));
+        Ok(Stamp {
+            version: Version(get(&header.versions)? as u64),
+            position: Position(get(&header.positions)?),
+            end: Version(get(&header.ends)? as u64),
+            fingerprint: get(&header.fingerprints)? as u16,
+            tombstone: get(&header.tombstones)? != 0,
+        })
+    }
+
+    /// The stamps of these rows, as they were written.
+    pub fn stamps(&self, rows: Range<RowId>) -> Result<Vec<Stamp>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (header, range) = (&self.header, rows.start as usize..rows.end as usize);
+        let mut stamps = vec![self.stamp(rows.start)?; rows.len()];
+        macro_rules! fill {
+            ($column:ident, $field:ident, $convert:expr) => {
+                if header.$column.constant().is_none() {
+                    header.$column.for_each(&self.file, range.clone(), |at, v| stamps[at].$field = $convert(v))?;
+                }
+            };
+        }
+        fill!(versions, version, |v| Version(v as u64));
+        fill!(positions, position, Position);
+        fill!(ends, end, |v| Version(v as u64));
+        fill!(fingerprints, fingerprint, |v| v as u16);
+        fill!(tombstones, tombstone, |v| v != 0);
+        Ok(stamps)
+    }
+
+    /// Which of these rows have a version that passes `test`.
+    pub fn versions_where(&self, rows: Range<RowId>, test: impl Fn(Version) -> bool) -> Result<BooleanBuffer> {
+        self.mask(&self.header.versions, rows, |version| test(Version(version as u64)))
+    }
+
+    /// Which of these rows are not tombstones, and were not written with an end at or before `version`.
+    pub fn born_open(&self, rows: Range<RowId>, version: Version) -> Result<BooleanBuffer> {
+        let open = self.mask(&self.header.ends, rows.clone(), |end| end as u64 > version.0)?;
+        Ok(&open & &self.mask(&self.header.tombstones, rows, |tombstone| tombstone == 0)?)
+    }
+
+    fn mask(&self, column: &Packed, rows: Range<RowId>, test: impl Fn(i64) -> bool) -> Result<BooleanBuffer> {
+        if let Some(value) = column.constant() {
+            return Ok(if test(value) {
+                BooleanBuffer::new_set(rows.len())
+            } else {
+                BooleanBuffer::new_unset(rows.len())
+            });
+        }
+        let mut bits = vec![0u8; bit_util::ceil(rows.len(), 8)];
+        let range = rows.start as usize..rows.end as usize;
+        column.for_each(&self.file, range, |at, value| bits[at / 8] |= u8::from(test(value)) << (at % 8))?;
+        Ok(BooleanBuffer::new(bits.into(), 0, rows.len()))
+    }
+}
+
+/// Looks up keys in one index.
+pub struct Finder<'a> {
+    index: &'a Index,
+    fences: Block<'a>,
+}
+
+impl Finder<'_> {
+    /// How many rows have a key below `key`, which may be any bytes.
+    pub fn rows_below(&self, key: &[u8]) -> Result<RowId> {
+        self.count_below(key, false)
+    }
+
+    fn count_below(&self, key: &[u8], inclusive: bool) -> Result<RowId> {
+        let Some(number) = self.fences.count_below(key, inclusive).checked_sub(1) else { return Ok(0) };
+        Ok(number as u32 * BLOCK_ROWS + self.index.block(number)?.count_below(key, inclusive) as u32)
+    }
+
+    /// The rows of `key`.
+    #[inline]
+    pub fn rows_of(&self, key: &[u8]) -> Result<Range<RowId>> {
+        if !self.index.header.unique_keys {
+            return Ok(self.count_below(key, false)?..self.count_below(key, true)?);
+        }
+        let Some(number) = self.fences.count_below(key, true).checked_sub(1) else { return Ok(0..0) };
+        let block = self.index.block(number)?;
+        let at = block.count_below(key, false);
+        let row = number as u32 * BLOCK_ROWS + at as u32;
+        Ok(row..row + u32::from(block.holds_at(at, key)))
+    }
+
+    /// The first key of each block.
+    pub fn fences(&self) -> Result<BinaryArray> {
+        let mut keys = KeysBuilder::with_capacity(self.fences.len());
+        self.fences.copy_keys(0..self.fences.len(), &mut keys);
+        keys.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::envelope::tests::test_file;
+    use crate::manifest::tests::definition;
+
+    #[test]
+    fn index_agrees_with_a_sorted_list() {
+        for seed in 0..60 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (prefix, longest) = (vec![7; random.usize(..10)], [1, 2, 3, 9, 2000][seed as usize % 5]);
+            let mut some_key = |fixed: bool| {
+                let len = if fixed { longest } else { random.usize(..=longest) };
+                prefix.iter().copied().chain((0..len).map(|_| random.u8(..12))).collect::<Vec<u8>>()
+            };
+            let mut keys: Vec<Vec<u8>> = (0..1 + seed * 13).map(|_| some_key(seed % 2 == 0)).collect();
+            keys.sort();
+            if seed % 3 == 0 {
+                keys.dedup();
+            }
+            let stamps: Vec<Stamp> = (0..keys.len() as u64)
+                .map(|n| Stamp {
+                    version: Version(n % 7),
+                    position: Position(-(n as i64) << 30),
+                    end: if n % 3 == 0 { Version::OPEN } else { Version(n) },
+                    fingerprint: (n * 977) as u16,
+                    tombstone: n % 5 == 0,
+                })
+                .collect();
+            let borrowed: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
+            let bytes = encode(FileId(1), &definition(), &borrowed, &stamps, &[]).unwrap();
+            let rows = keys.len() as u32;
+            let index = Index::open(test_file(), bytes.into(), FileId(1), rows).unwrap();
+
+            let from = rows as usize / 3;
+            assert!(index.keys(rows / 3..rows).unwrap().iter().flatten().eq(borrowed[from..].iter().copied()));
+            assert_eq!(index.stamps(rows / 3..rows).unwrap(), stamps[from..]);
+            assert!(keys.iter().all(|key| index.may_hold(key::hash(key)).unwrap()));
+            let finder = index.finder().unwrap();
+            for probe in keys.iter().cloned().chain((0..200).map(|_| some_key(false))).chain([vec![], vec![9]]) {
+                let start = keys.partition_point(|key| *key < probe) as u32;
+                let end = keys.partition_point(|key| *key <= probe) as u32;
+                assert_eq!(finder.rows_below(&probe).unwrap(), start, "seed {seed}");
+                assert!(finder.rows_of(&probe).unwrap().eq(start..end), "seed {seed}");
+            }
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The marks of a segment: which rows were closed after it was written, and by which commit.
+//!
+//! Say that commit 5 replaces rows 2 and 7 of a segment, and commit 9 deletes row 3. Each logs only its own rows:
+//!
+//! ```text
+//! log:         5 -> {2, 7}     9 -> {3}
+//! checkpoint:  union {2, 3, 7}, with the ends [5, 9, 5] in the order of the rows
+//! ```
+//!
+//! The present hides the union. A read at version 6 hides the rows whose end is at most 6: `{2, 7}`.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use roaring::{MultiOps, RoaringBitmap};
+use serde::{Deserialize, Serialize};
+
+use crate::checked::Checked;
+use crate::envelope::{EnvelopeWriter, Span};
+use crate::packed::Packed;
+use crate::{Error, FileId, Result, RowId, Version};
+
+/// The rows of one segment that one commit closed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NewMarks {
+    /// The segment.
+    pub segment: FileId,
+    /// The commit.
+    pub version: Version,
+    /// The rows, none of which was marked before.
+    #[serde(with = "portable_bitmap")]
+    pub rows: Arc<RoaringBitmap>,
+}
+
+mod portable_bitmap {
+    use std::sync::Arc;
+
+    use roaring::RoaringBitmap;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(rows: &RoaringBitmap, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut bytes = Vec::with_capacity(rows.serialized_size());
+        rows.serialize_into(&mut bytes).map_err(serde::ser::Error::custom)?;
+        serializer.serialize_bytes(&bytes)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<RoaringBitmap>, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        RoaringBitmap::deserialize_from(bytes).map(Arc::new).map_err(serde::de::Error::custom)
+    }
+}
+
+/// Where a manifest keeps the marks of one segment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct MarksEntry {
+    count: u32,
+    last_end: Version,
+    union: Span,
+    ends: Packed,
+}
+
+#[derive(Debug)]
+struct Checkpointed {
+    entry: MarksEntry,
+    file: Arc<Checked>,
+    union: OnceLock<Result<RoaringBitmap>>,
+}
+
+impl Checkpointed {
+    fn union(&self) -> Result<&RoaringBitmap> {
+        let decode = || {
+            let bytes = self.file.get(self.entry.union.range())?;
+            RoaringBitmap::deserialize_from(bytes).map_err(|error| self.file.damaged(error))
+        };
+        self.union.get_or_init(decode).as_ref().map_err(Clone::clone)
+    }
+}
+
+/// All the marks of one segment. Those of the last checkpoint are decoded on first use.
+#[derive(Debug, Default)]
+pub struct Marks {
+    checkpointed: Option<Arc<Checkpointed>>,
+    logged: Vec<(Version, Arc<RoaringBitmap>)>,
+    count: u32,
+    last_end: Version,
+    union: OnceLock<Result<RoaringBitmap>>,
+}
+
+impl Marks {
+    pub(crate) fn from_checkpoint(entry: MarksEntry, file: Arc<Checked>) -> Self {
+        let (count, last_end) = (entry.count, entry.last_end);
+        let checkpointed = Some(Arc::new(Checkpointed { entry, file, union: OnceLock::new() }));
+        Self { checkpointed, count, last_end, ..Self::default() }
+    }
+
+    pub(crate) fn checkpoint(&self, out: &mut EnvelopeWriter) -> Result<Option<MarksEntry>> {
+        if self.count == 0 {
+            return Ok(None);
+        }
+        let mut union = self.union()?.clone();
+        union.optimize();
+        let mut ends = vec![0; union.max().map_or(0, |last| last as usize + 1)];
+        self.for_each(0..ends.len() as RowId, |row, end| ends[row as usize] = end.0 as i64)?;
+        ends.retain(|&end| end != 0);
+        let mut bitmap = Vec::with_capacity(union.serialized_size());
+        union.serialize_into(&mut bitmap).map_err(Error::unencodable)?;
+        let (union, ends) = (out.add(&bitmap), Packed::write(out, ends.iter().copied()));
+        Ok(Some(MarksEntry { count: self.count, last_end: self.last_end, union, ends }))
+    }
+
+    /// These marks and `new`.
+    pub fn with(&self, new: &NewMarks) -> Self {
+        Self {
+            checkpointed: self.checkpointed.clone(),
+            logged: self.logged.iter().cloned().chain([(new.version, new.rows.clone())]).collect(),
+            count: self.count.saturating_add(new.rows.len() as u32),
+            last_end: self.last_end.max(new.version),
+            union: OnceLock::new(),
+        }
+    }
+
+    /// How many rows are marked.
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// The last commit that marked a row.
+    pub fn last_end(&self) -> Version {
+        self.last_end
+    }
+
+    /// The delete bitmap of the present.
+    #[inline]
+    pub fn union(&self) -> Result<&RoaringBitmap> {
+        let checkpointed = self.checkpointed.as_deref().map(Checkpointed::union);
+        match checkpointed {
+            Some(union) if self.logged.is_empty() => union,
+            _ => {
+                let logged = self.logged.iter().map(|(_, rows)| Ok(rows.as_ref()));
+                self.union.get_or_init(|| checkpointed.into_iter().chain(logged).union()).as_ref().map_err(Clone::clone)
+            }
+        }
+    }
+
+    /// The delete bitmap of a read at `version`, right for `rows` at least.
+    pub fn closed_by(&self, version: Version, rows: Range<RowId>) -> Result<Cow<'_, RoaringBitmap>> {
+        if version >= self.last_end {
+            return self.union().map(Cow::Borrowed);
+        }
+        let mut closed = RoaringBitmap::new();
+        self.for_each_checkpointed(rows, |row, end| {
+            if end <= version {
+                closed.insert(row);
+            }
+        })?;
+        let logged = self.logged.iter().filter(|(end, _)| *end <= version).map(|(_, rows)| &**rows);
+        logged.for_each(|rows| closed |= rows);
+        Ok(Cow::Owned(closed))
+    }
+
+    /// The commit that closed `row`, if one did.
+    #[inline]
+    pub fn end_of(&self, row: RowId) -> Result<Option<Version>> {
+        let mut found = None;
+        if self.count > 0 && self.union()?.contains(row) {
+            self.for_each(row..row + 1, |_, end| found = Some(end))?;
+        }
+        Ok(found)
+    }
+
+    /// Calls `visit` with each marked row of `rows` and its end, in no order.
+    pub fn for_each(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) -> Result<()> {
+        self.for_each_checkpointed(rows.clone(), &mut visit)?;
+        for (end, marked) in &self.logged {
+            marked.range(rows.clone()).for_each(|row| visit(row, *end));
+        }
+        Ok(())
+    }
+
+    fn for_each_checkpointed(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) -> Result<()> {
+        let Some(checkpointed) = &self.checkpointed else { return Ok(()) };
+        let union = checkpointed.union()?;
+        let first = union.range_cardinality(..rows.start) as usize;
+        let count = union.range_cardinality(rows.clone()) as usize;
+        let mut marked = union.range(rows);
+        checkpointed.entry.ends.for_each(&checkpointed.file, first..first + count, |_, end| {
+            marked.next().into_iter().for_each(|row| visit(row, Version(end as u64)));
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! A segment: a standard Parquet file of rows sorted by key, position and version, and its key index.
+
+mod read;
+mod write;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BinaryArray};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use bytes::Bytes;
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use serde::{Deserialize, Serialize};
+
+pub use self::read::{PageBounds, SegmentData};
+pub use self::write::{EncodedSegment, Layout, encode};
+use crate::index::Stamp;
+use crate::{ColumnType, FieldId, FileId, Position, RowsetId, Version};
+
+/// The columns that follow the user's in every segment. Their field ids count down from the top.
+const HIDDEN: [(&str, DataType); 4] = [
+    ("_lalian_version", DataType::Int64),
+    ("_lalian_position", DataType::Int64),
+    ("_lalian_tombstone", DataType::Boolean),
+    ("_lalian_end_version", DataType::Int64),
+];
+const TOP_FIELD_ID: u32 = 2_000_000_000;
+
+/// Rows in the order of a segment, ready to be stored.
+#[derive(Debug, Clone)]
+pub struct StoredRows {
+    /// The values, in the table's columns of today.
+    pub columns: Vec<ArrayRef>,
+    /// The encoded keys.
+    pub keys: BinaryArray,
+    /// The rest.
+    pub stamps: Vec<Stamp>,
+}
+
+impl StoredRows {
+    /// `len` rows from `start` on.
+    pub fn slice(&self, start: usize, len: usize) -> Self {
+        Self {
+            columns: self.columns.iter().map(|column| column.slice(start, len)).collect(),
+            keys: self.keys.slice(start, len),
+            stamps: self.stamps[start..start + len].to_vec(),
+        }
+    }
+
+    /// About how much memory the rows take.
+    pub fn memory_bytes(&self) -> usize {
+        let columns: usize = self.columns.iter().map(|column| array_bytes(column)).sum();
+        columns + array_bytes(&self.keys) + size_of_val(self.stamps.as_slice())
+    }
+}
+
+/// The memory behind the rows of `array`, leaving out the rest of any buffer that it is a slice of.
+pub fn array_bytes(array: &dyn Array) -> usize {
+    use arrow_array::cast::AsArray;
+    match array.data_type() {
+        DataType::List(_) => {
+            let offsets = array.as_list::<i32>().value_offsets();
+            let (first, end) = (offsets[0] as usize, offsets[array.len()] as usize);
+            size_of_val(offsets) + array_bytes(&array.as_list::<i32>().values().slice(first, end - first))
+        }
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|field| array_bytes(field)).sum(),
+        _ => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size()),
+    }
+}
+
+/// The least and the greatest of some values.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Bounds<T> {
+    /// The least.
+    pub min: T,
+    /// The greatest.
+    pub max: T,
+}
+
+/// What the manifest and the log say of a segment: enough to pass it over without opening it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SegmentMeta {
+    /// Names its two files.
+    pub id: FileId,
+    /// The rowset that it is part of.
+    pub rowset: RowsetId,
+    /// Its rows, tombstones included.
+    pub rows: u32,
+    /// The rows that were written with an end version.
+    pub closed_rows: u32,
+    /// The size of the Parquet file.
+    pub data_bytes: u64,
+    /// The size of the index.
+    pub index_bytes: u64,
+    /// About how much memory its rows take once decoded.
+    pub memory_bytes: u64,
+    /// Its first and last key.
+    pub keys: Bounds<Bytes>,
+    /// The commits that wrote its rows.
+    pub versions: Bounds<Version>,
+    /// The positions of its rows.
+    pub positions: Bounds<Position>,
+    /// The end versions that its rows were written with.
+    pub ends: Bounds<Version>,
+}
+
+impl SegmentMeta {
+    /// Whether every row was closed when it was written, so that the present has no use for it.
+    pub fn is_history(&self) -> bool {
+        self.closed_rows == self.rows
+    }
+}
+
+fn schema<'a>(columns: impl Iterator<Item = (FieldId, &'a str, &'a ColumnType)>, timezone: &str) -> SchemaRef {
+    let own = columns.map(|(id, name, ty)| (id.0, name, ty.to_arrow(timezone)));
+    let hidden = HIDDEN.into_iter().zip(0..).map(|((name, ty), place)| (TOP_FIELD_ID - place, name, ty));
+    let fields = own.chain(hidden).map(|(id, name, ty)| {
+        Field::new(name, ty, true)
+            .with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]))
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
