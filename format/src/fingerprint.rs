@@ -6,8 +6,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
-use twox_hash::XxHash3_64;
 
+use crate::FieldId;
 use crate::definition::Definition;
 
 /// The fingerprint of each row of `columns`, which are all of the table's.
@@ -19,20 +19,46 @@ pub fn of_rows(definition: &Definition, columns: &[ArrayRef]) -> Vec<u16> {
     sums.into_iter().map(|sum| (sum >> 48) as u16).collect()
 }
 
+/// The fingerprint of a row whose only compared column, `field`, holds text or bytes.
+#[inline]
+pub fn of_bytes(field: FieldId, value: &[u8]) -> u16 {
+    (mix(hash_bytes(value, value.len()) ^ mix(!u64::from(field.0))) >> 48) as u16
+}
+
 #[inline]
 fn mix(value: u64) -> u64 {
     let product = u128::from(value) * 0x9E37_79B9_7F4A_7C15;
     (((product >> 64) as u64) ^ product as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93)
 }
 
+/// Takes sixteen bytes at a step and masks off those past the value's end, so that short values cost no branch.
+#[inline]
+fn hash_value(offsets: &[i32], bytes: &[u8], row: usize) -> u64 {
+    let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
+    hash_bytes(&bytes[start..], end - start)
+}
+
+/// The hash of the first `len` of `bytes`.
+#[inline]
+fn hash_bytes(bytes: &[u8], len: usize) -> u64 {
+    (0..len).step_by(16).fold(len as u64, |hash, at| {
+        let block = match bytes[at..].first_chunk() {
+            Some(block) => u128::from_le_bytes(*block) & u128::MAX >> (8 * 16usize.saturating_sub(len - at)),
+            None => bytes[at..len].iter().rev().fold(0, |block, &byte| block << 8 | u128::from(byte)),
+        };
+        mix(hash ^ block as u64).wrapping_add((block >> 64) as u64)
+    })
+}
+
 /// Adds a hash of each value that is not NULL to its row's sum.
 pub(crate) fn add_hashes(column: &dyn Array, seed: u64, sums: &mut [u64]) {
     fn add(column: &dyn Array, seed: u64, sums: &mut [u64], value: impl Fn(usize) -> u64) {
         let salt = mix(!seed);
-        let mut add_row = |row: usize| sums[row] = sums[row].wrapping_add(mix(value(row) ^ salt));
-        match column.nulls() {
-            Some(nulls) => nulls.valid_indices().for_each(add_row),
-            None => (0..column.len()).for_each(&mut add_row),
+        let nulls = column.nulls();
+        for (row, sum) in sums.iter_mut().enumerate() {
+            if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+                *sum = sum.wrapping_add(mix(value(row) ^ salt));
+            }
         }
     }
     fn add_words<T: ArrowNativeType>(column: &dyn Array, seed: u64, sums: &mut [u64], word: impl Fn(T) -> u64) {
@@ -42,16 +68,16 @@ pub(crate) fn add_hashes(column: &dyn Array, seed: u64, sums: &mut [u64]) {
     }
     match column.data_type() {
         DataType::Boolean => {
-            let values = column.as_boolean();
+            let values = column.as_boolean().values();
             add(column, seed, sums, |row| values.value(row).into());
         }
         DataType::Utf8 => {
             let values = column.as_string::<i32>();
-            add(column, seed, sums, |row| XxHash3_64::oneshot(values.value(row).as_bytes()));
+            add(column, seed, sums, |row| hash_value(values.value_offsets(), values.value_data(), row));
         }
         DataType::Binary => {
             let values = column.as_binary::<i32>();
-            add(column, seed, sums, |row| XxHash3_64::oneshot(values.value(row)));
+            add(column, seed, sums, |row| hash_value(values.value_offsets(), values.value_data(), row));
         }
         DataType::List(_) => {
             let lists = column.as_list::<i32>();

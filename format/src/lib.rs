@@ -12,6 +12,7 @@ mod error;
 pub mod fingerprint;
 mod ids;
 pub mod index;
+pub mod inline;
 pub mod key;
 pub mod log;
 pub mod manifest;
@@ -19,6 +20,7 @@ pub mod marks;
 mod packed;
 pub mod segment;
 mod types;
+mod varint;
 
 pub use error::{Error, Result};
 pub use ids::{FieldId, FileId, Position, RowId, RowsetId, Version};

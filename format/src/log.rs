@@ -15,7 +15,7 @@ use crate::manifest::Retention;
 use crate::marks::NewMarks;
 use crate::packed::word_at;
 use crate::segment::SegmentMeta;
-use crate::{Error, FileId, Result};
+use crate::{Error, FileId, Result, Version};
 
 const LOG_MAGIC: Magic = *b"LALL";
 const SEAL_MAGIC: Magic = *b"LALS";
@@ -49,8 +49,10 @@ pub struct Record {
     pub added: Vec<SegmentMeta>,
     /// The rows that it closes.
     pub marks: Vec<NewMarks>,
-    /// The rows of a commit too small to deserve a segment.
+    /// The rows of a commit too small to deserve a segment. See [`crate::inline`].
     pub rows: Bytes,
+    /// The rows of the small commits up to this one are now in segments.
+    pub flushed: Option<Version>,
 }
 
 /// The bytes of a log with no record.

@@ -36,6 +36,17 @@ pub struct Retention {
     pub oldest_version: Version,
 }
 
+/// The rows of a commit too small to deserve a segment.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SmallCommit {
+    /// Its number.
+    pub version: Version,
+    /// Its time.
+    pub time: Position,
+    /// See [`crate::inline`].
+    pub rows: Bytes,
+}
+
 /// Everything in a manifest but its segments.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -49,6 +60,8 @@ pub struct Checkpoint {
     pub retention: Retention,
     /// The lists of all commits up to `version`, oldest first.
     pub commit_lists: Vec<CommitListMeta>,
+    /// The small commits whose rows are in no segment yet, oldest first.
+    pub unflushed: Vec<SmallCommit>,
     /// The log that holds what came after.
     pub log: LogId,
     /// No committed file has this id or a higher one.
@@ -103,17 +116,15 @@ pub(crate) mod tests {
 
     #[test]
     fn checkpoint_keeps_the_end_of_each_mark() {
-        let new = |version, rows: &[u32]| crate::marks::NewMarks {
-            segment: FileId(1),
-            version: Version(version),
-            rows: Arc::new(rows.iter().collect()),
+        let new = |marks: &[(u32, u64)]| {
+            crate::marks::NewMarks::each(FileId(1), marks.iter().map(|&(row, end)| (row, Version(end))).collect())
         };
-        let logged = Marks::default().with(&new(5, &[2, 7])).with(&new(9, &[3]));
+        let logged = Marks::default().with(new(&[(7, 5)])).with(new(&[(3, 9), (2, 5)]));
         let mut out = EnvelopeWriter::new(MAGIC);
         let entry = logged.checkpoint(&mut out).unwrap().unwrap();
         let (entry, file) =
             envelope::open(envelope::tests::test_file(), MAGIC, out.finish(&entry).unwrap().into()).unwrap();
-        let marks = Marks::from_checkpoint(entry, Arc::new(file)).with(&new(11, &[0]));
+        let marks = Marks::from_checkpoint(entry, Arc::new(file)).with(new(&[(0, 11)]));
 
         let closed_by = |version| marks.closed_by(Version(version), 0..8).unwrap().iter().collect::<Vec<_>>();
         assert_eq!([4, 6, 9, 11].map(closed_by), [vec![], vec![2, 7], vec![2, 3, 7], vec![0, 2, 3, 7]]);

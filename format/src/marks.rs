@@ -21,21 +21,54 @@ use crate::envelope::{EnvelopeWriter, Span};
 use crate::packed::Packed;
 use crate::{Error, FileId, Result, RowId, Version};
 
-/// The rows of one segment that one commit closed.
+/// The rows of one segment that one record of the log closes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NewMarks {
     /// The segment.
     pub segment: FileId,
-    /// The commit.
-    pub version: Version,
+    /// The commit that closed them: one for all the rows, or else one for each in their order.
+    ends: Vec<Version>,
     /// The rows, none of which was marked before.
     #[serde(with = "portable_bitmap")]
-    pub rows: Arc<RoaringBitmap>,
+    rows: RoaringBitmap,
+}
+
+impl NewMarks {
+    /// The rows that one commit closes.
+    pub fn all(segment: FileId, mut rows: RoaringBitmap, end: Version) -> Self {
+        rows.optimize();
+        Self { segment, ends: vec![end], rows }
+    }
+
+    /// Rows, in any order, each with the commit that closed it.
+    pub fn each(segment: FileId, mut marks: Vec<(RowId, Version)>) -> Self {
+        marks.sort_unstable();
+        let mut ends: Vec<_> = marks.iter().map(|mark| mark.1).collect();
+        if ends.iter().all(|end| *end == ends[0]) {
+            ends.truncate(1);
+        }
+        Self { segment, ends, rows: marks.iter().map(|mark| mark.0).collect() }
+    }
+
+    /// Whether these can be marks of a segment of so many rows.
+    pub fn fit(&self, rows: u32) -> bool {
+        self.rows.max().is_some_and(|last| last < rows) && [1, self.rows.len()].contains(&(self.ends.len() as u64))
+    }
+
+    /// Calls `visit` with each marked row of `rows` and its end.
+    pub fn for_each(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) {
+        match self.ends.as_slice() {
+            [end] => self.rows.range(rows).for_each(|row| visit(row, *end)),
+            ends if self.rows.range(rows.clone()).next().is_some() => {
+                let skipped = self.rows.range_cardinality(..rows.start) as usize;
+                self.rows.range(rows).zip(ends.iter().skip(skipped)).for_each(|(row, end)| visit(row, *end));
+            }
+            _ => {}
+        }
+    }
 }
 
 mod portable_bitmap {
-    use std::sync::Arc;
-
     use roaring::RoaringBitmap;
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -45,9 +78,9 @@ mod portable_bitmap {
         serializer.serialize_bytes(&bytes)
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<RoaringBitmap>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RoaringBitmap, D::Error> {
         let bytes = <&[u8]>::deserialize(deserializer)?;
-        RoaringBitmap::deserialize_from(bytes).map(Arc::new).map_err(serde::de::Error::custom)
+        RoaringBitmap::deserialize_from(bytes).map_err(serde::de::Error::custom)
     }
 }
 
@@ -81,7 +114,7 @@ impl Checkpointed {
 #[derive(Debug, Default)]
 pub struct Marks {
     checkpointed: Option<Arc<Checkpointed>>,
-    logged: Vec<(Version, Arc<RoaringBitmap>)>,
+    logged: Vec<Arc<NewMarks>>,
     count: u32,
     last_end: Version,
     union: OnceLock<Result<RoaringBitmap>>,
@@ -110,12 +143,13 @@ impl Marks {
     }
 
     /// These marks and `new`.
-    pub fn with(&self, new: &NewMarks) -> Self {
+    pub fn with(&self, new: NewMarks) -> Self {
         Self {
             checkpointed: self.checkpointed.clone(),
-            logged: self.logged.iter().cloned().chain([(new.version, new.rows.clone())]).collect(),
+
             count: self.count.saturating_add(new.rows.len() as u32),
-            last_end: self.last_end.max(new.version),
+            last_end: new.ends.iter().copied().fold(self.last_end, Version::max),
+            logged: self.logged.iter().cloned().chain([Arc::new(new)]).collect(),
             union: OnceLock::new(),
         }
     }
@@ -137,7 +171,7 @@ impl Marks {
         match checkpointed {
             Some(union) if self.logged.is_empty() => union,
             _ => {
-                let logged = self.logged.iter().map(|(_, rows)| Ok(rows.as_ref()));
+                let logged = self.logged.iter().map(|new| Ok(&new.rows));
                 self.union.get_or_init(|| checkpointed.into_iter().chain(logged).union()).as_ref().map_err(Clone::clone)
             }
         }
@@ -148,15 +182,9 @@ impl Marks {
         if version >= self.last_end {
             return self.union().map(Cow::Borrowed);
         }
-        let mut closed = RoaringBitmap::new();
-        self.for_each_checkpointed(rows, |row, end| {
-            if end <= version {
-                closed.insert(row);
-            }
-        })?;
-        let logged = self.logged.iter().filter(|(end, _)| *end <= version).map(|(_, rows)| &**rows);
-        logged.for_each(|rows| closed |= rows);
-        Ok(Cow::Owned(closed))
+        let mut bits = vec![0u8; rows.end.div_ceil(8) as usize];
+        self.for_each(rows, |row, end| bits[row as usize / 8] |= u8::from(end <= version) << (row % 8))?;
+        Ok(Cow::Owned(RoaringBitmap::from_lsb0_bytes(0, &bits)))
     }
 
     /// The commit that closed `row`, if one did.
@@ -172,17 +200,15 @@ impl Marks {
     /// Calls `visit` with each marked row of `rows` and its end, in no order.
     pub fn for_each(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) -> Result<()> {
         self.for_each_checkpointed(rows.clone(), &mut visit)?;
-        for (end, marked) in &self.logged {
-            marked.range(rows.clone()).for_each(|row| visit(row, *end));
-        }
+        self.logged.iter().for_each(|new| new.for_each(rows.clone(), &mut visit));
         Ok(())
     }
 
     fn for_each_checkpointed(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) -> Result<()> {
         let Some(checkpointed) = &self.checkpointed else { return Ok(()) };
         let union = checkpointed.union()?;
-        let first = union.range_cardinality(..rows.start) as usize;
         let count = union.range_cardinality(rows.clone()) as usize;
+        let first = if count == 0 { return Ok(()) } else { union.range_cardinality(..rows.start) as usize };
         let mut marked = union.range(rows);
         checkpointed.entry.ends.for_each(&checkpointed.file, first..first + count, |_, end| {
             marked.next().into_iter().for_each(|row| visit(row, Version(end as u64)));

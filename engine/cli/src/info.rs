@@ -33,7 +33,8 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
             "marks": storage.marks,
             "bytes": storage.bytes,
             "history_bytes": storage.history_bytes,
-            "pending_rows": storage.pending_rows,
+            "unflushed_rows": storage.unflushed_rows,
+        "pending_rows": storage.pending_rows,
         });
         let _ = std::io::Write::write_all(&mut std::io::stdout(), format!("{description}\n").as_bytes());
         return Ok(());
@@ -43,7 +44,15 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
         ("mode", schema.mode().to_string()),
         ("time zone", schema.timezone().to_owned()),
         ("version", now.version().to_string()),
-        ("rows", format!("{} current, {} stored", grouped(rows), grouped(storage.stored_rows))),
+        (
+            "rows",
+            format!(
+                "{} current, {} stored ({} only in the log)",
+                grouped(rows),
+                grouped(storage.stored_rows),
+                grouped(storage.unflushed_rows)
+            ),
+        ),
         ("segments", format!("{} current in {rowsets}, {history} of history", grouped(storage.segments))),
         ("marks", grouped(storage.marks)),
         ("size", format!("{}, of which history {}", size(storage.bytes), size(storage.history_bytes))),

@@ -1,13 +1,15 @@
 //! The commands that print rows.
 
 use std::path::Path;
+use std::time::Duration;
 
 use lalian::text::quoted;
 use lalian::{Batches, HistoryOptions, ScanOptions, Snapshot, Table};
-use lalian_io::commit_rows;
+use lalian_io::{Format, commit_rows};
 
 use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, LogArgs, ScanArgs, SnapshotArgs};
 use crate::failure::Failure;
+use crate::print::to_stdout;
 
 pub(crate) fn present(table: &Path) -> lalian::Result<Snapshot> {
     Table::open(table)?.snapshot()
@@ -46,7 +48,21 @@ pub(crate) fn diff(args: &DiffArgs) -> Result<(), Failure> {
 }
 
 pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
-    args.output.write(present(&args.table)?.changes(args.since)?)
+    if !args.follow {
+        return args.output.write(present(&args.table)?.changes(args.since)?);
+    }
+    if args.output.format.is_some_and(Format::is_binary) {
+        return Err(Failure::Usage("--follow prints text: choose table, csv, tsv or jsonl".into()));
+    }
+    let (table, mut output) = (Table::open(&args.table)?, args.output.output()?);
+    let (mut since, mut now) = (args.since, table.snapshot()?);
+    while to_stdout(&output, now.changes(since)?)? {
+        let Some(next) = table.wait_for_commit(now.version(), Duration::MAX)? else { break };
+        // New columns need a new header.
+        output = output.header(next.schema().arrow() != now.schema().arrow());
+        (since, now) = (now.version(), next);
+    }
+    Ok(())
 }
 
 pub(crate) fn log(args: &LogArgs) -> Result<(), Failure> {

@@ -8,6 +8,7 @@ use crate::compaction::rewrite_for_mode;
 use crate::storage::directory::Drafts;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
+use crate::write::load::base_to_build_on;
 use crate::{Commit, Mode, Operation, Result, TableSchema, WriteOptions};
 
 /// What [`crate::Table::alter`] changes.
@@ -43,6 +44,8 @@ pub(crate) fn alter(turn: &mut Turn, alteration: &Alteration, options: &WriteOpt
     if options.dry_run {
         return Ok(Commit::new(commit));
     }
+    // The rows of small commits are spelled in the columns of their day.
+    let state = base_to_build_on(turn, options)?;
     let (mut record, drafts) = (Record::default(), Drafts::new(&turn.shared.directory));
     if table.mode != state.schema.mode() {
         let mut converted = Base::clone(&state);

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::fs::{Disk, Filesystem};
-use crate::{Result, Table, TableSpec};
+use crate::{Error, ErrorKind, Result, Store, Table, TableSpec};
 
 /// How a handle to a table uses the machine. None of it is stored with the table.
 ///
@@ -18,6 +18,9 @@ pub struct Options {
     pub(crate) memory_bytes: usize,
     pub(crate) wait: Duration,
     pub(crate) background: bool,
+    pub(crate) durable: bool,
+    pub(crate) read_only: bool,
+    pub(crate) cache_bytes: usize,
     pub(crate) segment_rows: usize,
     threads: Option<usize>,
 }
@@ -29,6 +32,9 @@ impl Default for Options {
             memory_bytes: 1 << 30,
             wait: Duration::from_secs(60),
             background: true,
+            durable: true,
+            read_only: false,
+            cache_bytes: 64 << 20,
             segment_rows: 128 << 10,
             threads: None,
         }
@@ -65,6 +71,27 @@ impl Options {
         self
     }
 
+    /// Whether each small commit is synced to disk before it returns, as it is by default.
+    ///
+    /// If not, a power cut may lose the last commits since [`Table::flush`], but never one without all those after
+    /// it. A crash of the process alone loses none.
+    pub fn durable(mut self, durable: bool) -> Self {
+        self.durable = durable;
+        self
+    }
+
+    /// Whether the handle refuses to write, and so never takes the table's lock. It still follows the writer.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    /// The memory for the pages that gets have decoded. The default is 64 MiB.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.cache_bytes = bytes;
+        self
+    }
+
     /// The most rows in one new segment. The default is 131,072.
     pub fn segment_rows(mut self, rows: usize) -> Self {
         self.segment_rows = rows.clamp(1, 1 << 24);
@@ -92,7 +119,27 @@ impl Options {
     /// Like [`Options::create`], but the table comes into being with its first commit.
     /// If the handle is closed before that, nothing is left behind.
     pub fn create_on_write(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
+        if self.read_only {
+            return Err(Error::invalid(format_args!("cannot create {} read-only", path.as_ref().display())));
+        }
         Table::create_with(path.as_ref(), spec.to_schema()?, self)
+    }
+
+    /// Opens the key-value store in the directory `path`.
+    pub fn open_store(&self, path: impl AsRef<Path>) -> Result<Store> {
+        Store::try_from(self.open(path)?)
+    }
+
+    /// Opens the table in the directory `path`, and checks it against `spec`, or else creates it.
+    pub fn open_or_create(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
+        let created = match self.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.create(&path, spec),
+            opened => opened,
+        };
+        // Another process may have been quicker.
+        let table = created
+            .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { self.open(path) } else { Err(error) })?;
+        spec.confirm(&table.schema()?).map(|()| table)
     }
 
     /// The threads and the bytes for each that a reader of files should use to feed a load.

@@ -122,6 +122,11 @@ impl TableSchema {
         &self.0.key_places
     }
 
+    /// The columns outside the key.
+    pub(crate) fn value_places(&self) -> impl Iterator<Item = usize> {
+        (0..self.width()).filter(|place| !self.0.key_places.contains(place))
+    }
+
     pub(crate) fn compared_places(&self) -> &[usize] {
         &self.0.compared_places
     }

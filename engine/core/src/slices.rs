@@ -29,6 +29,10 @@ impl KeyRange {
         Self { start: self.start.max(other.start), end: self.end.into_iter().chain(other.end).min() }
     }
 
+    pub(crate) fn contains(&self, key: &[u8]) -> bool {
+        key >= &*self.start && self.end.as_deref().is_none_or(|end| key < end)
+    }
+
     pub(crate) fn rows_of(&self, sorted: &BinaryArray) -> std::ops::Range<usize> {
         let start = rows_below(sorted, &self.start);
         start..self.end.as_deref().map_or(sorted.len(), |end| rows_below(sorted, end)).max(start)

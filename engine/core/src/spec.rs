@@ -31,7 +31,7 @@ pub struct TableSpec {
     ignored: Option<Vec<String>>,
     timezone: Option<String>,
     mode: Option<Mode>,
-    pub(crate) serves_gets: bool,
+    serves_gets: bool,
 }
 
 impl TableSpec {
@@ -43,6 +43,20 @@ impl TableSpec {
     /// A description with the columns of an Arrow schema.
     pub fn from_arrow(schema: &Schema) -> Result<Self> {
         schema.fields().iter().try_fold(Self::new(), |spec, field| Ok(spec.column(field.name(), column_type(field)?)))
+    }
+
+    /// A key-value [`Store`](crate::Store) of bytes: a table of the columns `key` and `value`, laid out for gets.
+    pub fn store() -> Self {
+        Self::store_of(ColumnType::Binary)
+    }
+
+    /// A store whose keys and values are UTF-8 text, which the command prints as it is and not in hexadecimal.
+    pub fn text_store() -> Self {
+        Self::store_of(ColumnType::String)
+    }
+
+    fn store_of(ty: ColumnType) -> Self {
+        Self { serves_gets: true, ..Self::new().column("key", ty.clone()).column("value", ty).key(["key"]) }
     }
 
     /// Adds a column.

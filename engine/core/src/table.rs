@@ -1,9 +1,11 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
+use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush};
 use crate::compaction::{compact_once, policy};
 use crate::handle::Handle;
 use crate::storage::shared::Shared;
@@ -63,6 +65,11 @@ impl Table {
         Ok(Snapshot::new(self.shared().pinned()?, self.shared().budget))
     }
 
+    /// Waits for a commit after `version`, by any thread or process. `None` means that `timeout` came first.
+    pub fn wait_for_commit(&self, version: u64, timeout: Duration) -> Result<Option<Snapshot>> {
+        Ok(self.shared().wait_for(version, timeout)?.map(|state| Snapshot::new(state, self.shared().budget)))
+    }
+
     fn load(
         &self,
         operation: Operation,
@@ -107,9 +114,24 @@ impl Table {
         self.handle.write(|turn| crate::alter::alter(turn, alteration, options))
     }
 
+    /// Makes every commit so far durable. Only a handle that is not [`Options::durable`] needs this.
+    pub fn flush(&self) -> Result<()> {
+        let shared = self.shared();
+        if shared.holds_lock() { shared.lock()?.release().settle(shared, true) } else { Ok(()) }
+    }
+
+    /// Writes the rows of small commits, which wait in the log and in memory, as segments.
+    /// This happens by itself when there are enough of them.
+    pub fn checkpoint(&self) -> Result<()> {
+        flush(self.shared()).map(|_| self.handle.after_new_rowset())
+    }
+
     /// Runs the compactions that are due, and returns how many there were. No read changes, and no history is lost.
     pub fn compact(&self) -> Result<u64> {
         let (shared, mut count) = (self.shared(), 0);
+        if shared.lock()?.state().unflushed_bytes() > MOST_BYTES_LEFT_UNFLUSHED {
+            self.checkpoint()?;
+        }
         while compact_once(shared, |base| policy::due(base, shared.budget), &AtomicBool::new(false))? {
             count += 1;
         }
@@ -118,7 +140,9 @@ impl Table {
 
     /// Rewrites the whole table in its smallest and quickest form, and returns whether there was anything to gain.
     pub fn compact_full(&self) -> Result<bool> {
-        compact_once(self.shared(), |base| policy::everything(base, self.shared().budget), &AtomicBool::new(false))
+        let flushed = flush(self.shared())?;
+        Ok(compact_once(self.shared(), |base| policy::everything(base, self.shared().budget), &AtomicBool::new(false))?
+            || flushed)
     }
 
     /// Stops background work and lets go of the lock, as dropping the last clone does, and reports any failure.

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use arrow_array::{Array, BinaryArray};
 use lalian_format::index::Stamp;
-use lalian_format::key::{self, KeysBuilder};
-use lalian_format::{Position, RowId, Version};
+use lalian_format::{Position, RowId, Version, key};
 
 use crate::Result;
 use crate::kernel::order::{self, Slot, rows_below};
+use crate::kernel::select::pick_bytes;
 use crate::slices::KeyRange;
 use crate::storage::segment::Segment;
 use crate::storage::state::Base;
@@ -52,15 +52,14 @@ impl Sight {
 
     /// The places of the segments that may hold a key's last event.
     pub(crate) fn segments(self, base: &Base) -> Vec<u32> {
-        segments_where(base, |segment| {
-            let meta = segment.meta();
-            let is_all_closed =
-                || segment.open_rows() == 0 && segment.marks.last_end() <= self.version && meta.closed_rows == 0;
-            meta.versions.min <= self.version
-                && self
-                    .position
-                    .map_or_else(|| meta.ends.max > self.version && !is_all_closed(), |p| meta.positions.min <= p)
-        })
+        segments_where(base, |segment| self.may_need(segment))
+    }
+
+    #[inline]
+    fn may_need(self, segment: &Segment) -> bool {
+        let meta = segment.meta();
+        meta.versions.min <= self.version
+            && self.position.map_or(meta.ends.max > self.version, |position| meta.positions.min <= position)
     }
 
     /// Whether the event is its key's last, unless one of higher rank passes too. An end says nothing of the past of
@@ -69,6 +68,69 @@ impl Sight {
     pub(crate) fn admits(self, base: &Base, stamp: &Stamp) -> bool {
         self.position.map_or(stamp.end > self.version, |position| stamp.position <= position)
             && base.stands(stamp.version, self.version)
+    }
+
+    /// The last event of each of `keys`, which ascend, if it is open.
+    pub(crate) fn look_up(self, base: &Base, keys: &BinaryArray) -> Result<Vec<Option<Event>>> {
+        let (hashes, only_one_is_open) = (hashes(keys), !self.needs_merge(base));
+        let mut lasts: Vec<Option<Event>> = vec![None; keys.len()];
+        let is_settled = vec![std::cell::Cell::new(false); keys.len()];
+        for place in self.segments(base) {
+            probe(
+                &base.segments[place as usize],
+                keys,
+                &hashes,
+                |at| !is_settled[at].get(),
+                |at, rows| {
+                    if let Some(event) = self.last_of(base, place, rows)? {
+                        lasts[at] = lasts[at].filter(|other| other.rank() > event.rank()).or(Some(event));
+                        is_settled[at].set(only_one_is_open);
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(lasts)
+    }
+
+    /// The same for one key, without a look at any segment whose range does not hold it.
+    pub(crate) fn look_up_one(self, base: &Base, key: &[u8]) -> Result<Option<Event>> {
+        let (hash, mut last) = (key::hash(key), None::<Event>);
+        let reads_history = self.position.is_some() || self.version < base.last_history_end;
+        for rowset in base.current.iter().chain(base.history.iter().take_while(|_| reads_history)) {
+            let first =
+                rowset.start + base.segments[rowset.clone()].partition_point(|segment| *segment.meta().keys.max < *key);
+            for (segment, place) in base.segments[first..rowset.end].iter().zip(first as u32..) {
+                if self.may_need(segment) && segment.index()?.may_hold(hash)? {
+                    let found = self.last_of(base, place, segment.index()?.finder()?.rows_of(key)?)?;
+                    if found.is_some() && !self.needs_merge(base) {
+                        return Ok(found);
+                    }
+                    last = last.into_iter().chain(found).max_by_key(Event::rank);
+                }
+                if *segment.meta().keys.max != *key {
+                    break;
+                }
+            }
+        }
+        Ok(last)
+    }
+
+    #[inline]
+    fn last_of(self, base: &Base, segment: u32, rows: Range<RowId>) -> Result<Option<Event>> {
+        for row in rows.rev() {
+            let stamp = base.segments[segment as usize].stamp(row)?;
+            if self.admits(base, &stamp) {
+                return Ok(Some(Event { stamp, segment, row }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a key may have several events that [`Sight::admits`].
+    #[inline]
+    pub(crate) fn needs_merge(self, base: &Base) -> bool {
+        self.position.is_some() || !base.schema.rules().closes_on_write
     }
 
     /// The last event of a timeline, which may be a tombstone.
@@ -90,6 +152,10 @@ pub(crate) fn supersedes(base: &Base, new: &Stamp, last: &Stamp) -> bool {
 /// Replays a timeline commit by commit, and lowers each event's end to when it stopped being the last.
 /// Given only some of a key's events, it finds ends that may be late but are never early.
 pub(crate) fn close(base: &Base, timeline: &mut [Event]) {
+    if let [only] = timeline {
+        only.stamp.end = only.stamp.end.min(base.voided_at(only.stamp.version));
+        return;
+    }
     let mut by_version: Vec<&mut Stamp> = timeline.iter_mut().map(|event| &mut event.stamp).collect();
     by_version.sort_by_key(|stamp| stamp.version);
     let mut last: Option<&mut Stamp> = None;
@@ -115,7 +181,7 @@ pub(crate) fn probe(
 ) -> Result<()> {
     let bounds = &segment.meta().keys;
     let (first, last) = (rows_below(keys, &bounds.min), rows_below(keys, &bounds.max));
-    let candidates = first..last + usize::from(last < keys.len() && keys.value(last) == bounds.max);
+    let candidates = first..last + (last..keys.len()).take_while(|&at| keys.value(at) == bounds.max).count();
     if candidates.is_empty() {
         return Ok(());
     }
@@ -223,8 +289,6 @@ impl Timelines {
 
     /// The keys of the timelines at `places`.
     pub(crate) fn keys(&self, places: impl Iterator<Item = usize>) -> Result<BinaryArray> {
-        let mut keys = KeysBuilder::with_capacity(places.size_hint().0);
-        places.for_each(|at| keys.push(self.key(at)));
-        Ok(keys.finish()?)
+        pick_bytes(&self.key_sources.iter().collect::<Vec<_>>(), &places.map(|at| self.keys[at]).collect::<Vec<_>>())
     }
 }

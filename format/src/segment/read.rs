@@ -13,8 +13,10 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::page::{PageKind, decode_page};
 use crate::checked::{BLOCK_BYTES, Checked};
 use crate::index::Index;
 use crate::{Error, Result, RowId};
@@ -26,6 +28,8 @@ pub struct SegmentData {
     schema: SchemaRef,
     metadata: ArrowReaderMetadata,
     with_statistics: OnceLock<Result<ArrowReaderMetadata>>,
+    /// For each column: its first leaf, and the first row of each page of that.
+    page_starts: Vec<OnceLock<Option<(usize, Vec<RowId>)>>>,
 }
 
 /// What the values in each page of a column lie between. A bound is NULL where it is not known.
@@ -45,7 +49,8 @@ impl SegmentData {
         let file = CheckedFile(Arc::new(Checked::new(path, bytes, index.data_checksums()?)?));
         let schema = super::schema(index.columns().iter().map(|c| (c.id, c.name.as_str(), &c.ty)), timezone);
         let metadata = file.metadata(&schema, PageIndexPolicy::Skip)?;
-        Ok(Self { file, schema, metadata, with_statistics: OnceLock::new() })
+        let page_starts = index.columns().iter().map(|_| OnceLock::new()).collect();
+        Ok(Self { file, schema, metadata, with_statistics: OnceLock::new(), page_starts })
     }
 
     /// Checks every checksum of the file.
@@ -74,20 +79,70 @@ impl SegmentData {
         Ok(reader.map(move |batch| batch.map_err(|error| file.blame(error))))
     }
 
+    fn page_locations(&self, leaf: usize) -> Option<&Vec<PageLocation>> {
+        self.metadata.metadata().page_index()?.page_locations(0, leaf)
+    }
+
+    #[inline]
+    fn pages(&self, column: usize) -> Result<(usize, &[RowId])> {
+        let find = || {
+            let leaves = self.metadata.parquet_schema();
+            let leaf = (0..leaves.num_columns()).find(|&leaf| leaves.get_column_root_idx(leaf) == column)?;
+            let starts = self.page_locations(leaf)?.iter().map(|page| page.first_row_index as RowId);
+            let rows = self.metadata.metadata().file_metadata().num_rows() as RowId;
+            Some((leaf, starts.chain([rows]).collect::<Vec<_>>()))
+                .filter(|(_, starts)| starts[0] == 0 && starts.is_sorted())
+        };
+        let found = self.page_starts.get(column).and_then(|starts| starts.get_or_init(find).as_ref());
+        found
+            .map(|(leaf, starts)| (*leaf, starts.as_slice()))
+            .ok_or_else(|| self.file.0.damaged("it has no page index"))
+    }
+
+    /// The page of `column` that holds `row`, and that page's first row.
+    #[inline]
+    pub fn page_of(&self, column: usize, row: RowId) -> Result<(usize, RowId)> {
+        let starts = self.pages(column)?.1;
+        let next = starts.partition_point(|&start| start <= row);
+        starts.get(next).map(|_| (next - 1, starts[next - 1])).ok_or_else(|| self.file.0.damaged("it has too few rows"))
+    }
+
+    /// The values of a page that [`SegmentData::page_of`] gave.
+    pub fn decode_page(&self, column: usize, page: usize) -> Result<ArrayRef> {
+        if let Some(values) = self.decode_page_directly(column, page)? {
+            return Ok(values);
+        }
+        let starts = self.pages(column)?.1;
+        let rows = starts[page]..starts[page + 1];
+        let batch = self.decode(&[column], std::slice::from_ref(&rows), rows.len())?.next().transpose()?;
+        let values = batch.filter(|batch| batch.num_rows() == rows.len()).map(|batch| batch.column(0).clone());
+        values.ok_or_else(|| self.file.0.damaged("a page has too few rows"))
+    }
+
+    pub(super) fn decode_page_directly(&self, column: usize, page: usize) -> Result<Option<ArrayRef>> {
+        let ((leaf, starts), data_type) = (self.pages(column)?, self.schema.field(column).data_type());
+        let Some(pages) = self.page_locations(leaf).filter(|_| !data_type.is_nested()) else { return Ok(None) };
+        let chunk = self.metadata.metadata().row_group(0).column(leaf);
+        let bytes = |start: i64, end: i64| self.file.0.get(start as usize..end as usize);
+        let dictionary = chunk.dictionary_page_offset().map(|start| bytes(start, pages[0].offset)).transpose()?;
+        let kind = PageKind { physical: chunk.column_type(), compression: chunk.compression(), data_type };
+        let page_bytes =
+            bytes(pages[page].offset, pages[page].offset.saturating_add(pages[page].compressed_page_size.into()))?;
+        Ok(decode_page(page_bytes, dictionary.unwrap_or_default(), kind, (starts[page + 1] - starts[page]) as usize))
+    }
+
     /// The bounds of each page of a column that is not nested.
     pub fn page_bounds(&self, column: usize) -> Result<PageBounds> {
         let loaded = self.with_statistics.get_or_init(|| self.file.metadata(&self.schema, PageIndexPolicy::Optional));
         let loaded = loaded.as_ref().map_err(Clone::clone)?;
-        let (metadata, leaves) = (loaded.metadata(), loaded.parquet_schema());
+        let (metadata, leaves, (leaf, starts)) = (loaded.metadata(), loaded.parquet_schema(), self.pages(column)?);
         let bounds = || {
-            let leaf = (0..leaves.num_columns()).find(|&leaf| leaves.get_column_root_idx(leaf) == column)?;
             let converter =
                 StatisticsConverter::from_column_index(leaf, self.schema.fields().get(column)?, leaves).ok()?;
             let pages = metadata.page_index()?.as_ref();
-            let starts = pages.page_locations(0, leaf)?.iter().map(|page| page.first_row_index as RowId);
-            let ends = starts.clone().skip(1).chain([metadata.file_metadata().num_rows() as RowId]);
+
             Some(PageBounds {
-                rows: starts.zip(ends).map(|(start, end)| start..end).collect(),
+                rows: starts.windows(2).map(|pair| pair[0]..pair[1]).collect(),
                 mins: converter.data_page_mins(pages, &[0]).ok()?,
                 maxes: converter.data_page_maxes(pages, &[0]).ok()?,
             })

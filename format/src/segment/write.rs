@@ -12,7 +12,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
 
-use super::{Bounds, HIDDEN, SegmentMeta, StoredRows};
+use super::{Bounds, HIDDEN, SegmentMeta, StoredRows, array_bytes};
 use crate::definition::Definition;
 use crate::index::{self, Stamp};
 use crate::{ColumnType, Error, FORMAT_VERSION, FileId, Result, RowsetId, Version, fingerprint};
@@ -20,6 +20,8 @@ use crate::{ColumnType, Error, FORMAT_VERSION, FileId, Result, RowsetId, Version
 /// Small enough that a filter skips most of a segment, and that one row is cheap to reach.
 const PAGE_ROWS: usize = 1024;
 const PAGE_BYTES: usize = 128 << 10;
+/// For a table that serves gets, each of which decodes one page.
+const SMALL_PAGE_BYTES: usize = 4 << 10;
 const SAMPLED_ROWS: usize = 2048;
 /// Every read of a column decodes its whole dictionary, so it stays small.
 const DICTIONARY_BYTES: usize = 16 << 10;
@@ -52,6 +54,19 @@ pub fn encode(
     parts: &[StoredRows],
     layout: Layout,
 ) -> Result<EncodedSegment> {
+    let data = encode_data(table, parts, layout).map_err(Error::unencodable)?;
+    let (meta, index) = encode_index(id, rowset, table, parts, &data)?;
+    Ok(EncodedSegment { meta, data, index })
+}
+
+/// The entry and the index of a segment whose Parquet file is `data`, which is empty for one kept in memory.
+pub fn encode_index(
+    id: FileId,
+    rowset: RowsetId,
+    table: &Definition,
+    parts: &[StoredRows],
+    data: &[u8],
+) -> Result<(SegmentMeta, Vec<u8>)> {
     let rows = parts.iter().map(|part| part.stamps.len()).sum();
     let (mut keys, mut stamps) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
     for part in parts {
@@ -61,9 +76,8 @@ pub fn encode(
     let (Some(first), Some(last)) = (keys.first(), keys.last()) else {
         return Err(Error::unencodable("a segment with no rows"));
     };
-    let memory_bytes = parts.iter().map(StoredRows::memory_bytes).sum();
-    let data = encode_data(table, parts, layout, memory_bytes).map_err(Error::unencodable)?;
-    let index = index::encode(id, table, &keys, &stamps, &data)?;
+
+    let index = index::encode(id, table, &keys, &stamps, data)?;
     let meta = SegmentMeta {
         id,
         rowset,
@@ -71,13 +85,13 @@ pub fn encode(
         closed_rows: stamps.iter().filter(|stamp| stamp.end != Version::OPEN).count() as u32,
         data_bytes: data.len() as u64,
         index_bytes: index.len() as u64,
-        memory_bytes: memory_bytes as u64,
+        memory_bytes: parts.iter().map(|part| part.memory_bytes() as u64).sum(),
         keys: Bounds { min: Bytes::copy_from_slice(first), max: Bytes::copy_from_slice(last) },
         versions: bounds(&stamps, |stamp| stamp.version),
         positions: bounds(&stamps, |stamp| stamp.position),
         ends: bounds(&stamps, |stamp| stamp.end),
     };
-    Ok(EncodedSegment { meta, data, index })
+    Ok((meta, index))
 }
 
 fn bounds<T: Ord + Copy>(stamps: &[Stamp], field: impl Fn(&Stamp) -> T) -> Bounds<T> {
@@ -85,12 +99,8 @@ fn bounds<T: Ord + Copy>(stamps: &[Stamp], field: impl Fn(&Stamp) -> T) -> Bound
     stamps.iter().map(field).fold(first, |so_far, v| Bounds { min: so_far.min.min(v), max: so_far.max.max(v) })
 }
 
-fn encode_data(
-    table: &Definition,
-    parts: &[StoredRows],
-    layout: Layout,
-    memory_bytes: usize,
-) -> parquet::errors::Result<Vec<u8>> {
+fn encode_data(table: &Definition, parts: &[StoredRows], layout: Layout) -> parquet::errors::Result<Vec<u8>> {
+    let memory_bytes: usize = parts.iter().map(StoredRows::memory_bytes).sum();
     let schema = super::schema(table.columns.iter().map(|c| (c.id, c.name.as_str(), &c.ty)), &table.timezone);
     let options =
         ArrowWriterOptions::new().with_properties(properties(table, parts, layout)).with_skip_arrow_metadata(true);
@@ -117,8 +127,8 @@ fn hidden_columns(stamps: &[Stamp]) -> [ArrayRef; 4] {
 
 fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> WriterProperties {
     let compression = match layout {
-        Layout::Light => Compression::LZ4_RAW,
-        Layout::Dense => Compression::ZSTD(ZstdLevel::default()),
+        Layout::Dense if !table.serves_gets => Compression::ZSTD(ZstdLevel::default()),
+        _ => Compression::LZ4_RAW,
     };
     let mut builder = WriterProperties::builder()
         .set_key_value_metadata(Some(vec![KeyValue::new("lalian.format".into(), FORMAT_VERSION.to_string())]))
@@ -132,7 +142,11 @@ fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> Write
     let sampled = parts.iter().max_by_key(|part| part.stamps.len());
     for (place, column) in table.columns.iter().enumerate() {
         let few_values = sampled.is_some_and(|part| has_few_values(&part.columns[place]));
-        builder = with_encoding(builder, ColumnPath::new(vec![column.name.clone()]), &column.ty, few_values);
+        let path = ColumnPath::new(vec![column.name.clone()]);
+        builder = match sampled.filter(|_| table.serves_gets && !table.key.contains(&column.id)) {
+            Some(part) => with_small_pages(builder, path, &part.columns[place]),
+            None => with_encoding(builder, path, &column.ty, few_values),
+        };
     }
     let (mut versions, mut positions) = (HashSet::new(), HashSet::new());
     for stamp in sampled.iter().flat_map(|part| part.stamps.iter().step_by(part.stamps.len() / 256 + 1)) {
@@ -165,6 +179,15 @@ fn with_encoding(
         _ => Encoding::DELTA_BINARY_PACKED,
     };
     builder.set_column_encoding(path.clone(), encoding).set_column_dictionary_enabled(path, few_values)
+}
+
+fn with_small_pages(builder: WriterPropertiesBuilder, path: ColumnPath, sample: &ArrayRef) -> WriterPropertiesBuilder {
+    let rows = (SMALL_PAGE_BYTES * sample.len() / array_bytes(sample).max(1)).clamp(1, PAGE_ROWS);
+    builder
+        .set_write_batch_size(rows)
+        .set_column_data_page_row_count_limit(path.clone(), rows)
+        .set_column_encoding(path.clone(), Encoding::PLAIN)
+        .set_column_statistics_enabled(path, EnabledStatistics::None)
 }
 
 fn has_few_values(column: &ArrayRef) -> bool {

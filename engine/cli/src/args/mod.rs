@@ -263,6 +263,9 @@ pub(crate) struct ChangesArgs {
     /// Only the commits after this one
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(crate) since: u64,
+    /// Keep running, and print each new commit's changes as it lands
+    #[arg(long, conflicts_with = "output")]
+    pub(crate) follow: bool,
     #[command(flatten)]
     pub(crate) output: OutputArgs,
 }

@@ -11,9 +11,25 @@ use parking_lot::Mutex;
 use crate::pipeline::guarded;
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) struct Background {
+#[derive(Clone)]
+pub(crate) struct Waker {
     wake: Sender<()>,
     progress: Receiver<()>,
+}
+
+impl Waker {
+    /// Waits until a job ends, but no longer than `longest`.
+    pub(crate) fn wake_and_wait(&self, longest: Duration) {
+        let _ = self.progress.try_recv();
+        let _ = self.wake.try_send(());
+        if !longest.is_zero() {
+            let _ = self.progress.recv_timeout(longest);
+        }
+    }
+}
+
+pub(crate) struct Background {
+    waker: Waker,
     stop: Arc<AtomicBool>,
     failure: Arc<Mutex<Option<Error>>>,
     thread: JoinHandle<()>,
@@ -29,33 +45,27 @@ impl Background {
         let (stop, failure) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(None)));
         let (stopped, failed) = (stop.clone(), failure.clone());
         let run = move || {
-            for () in woken {
-                let mut has_more = true;
-                while has_more && !stopped.load(Ordering::Relaxed) {
-                    has_more = guarded(|| step(&stopped)).unwrap_or_else(|error| {
-                        *failed.lock() = Some(error.at(format_args!("a background {name} failed")));
-                        false
-                    });
-                    let _ = report.try_send(());
-                }
+            let mut has_more = false;
+            while (has_more || woken.recv().is_ok()) && !stopped.load(Ordering::Acquire) {
+                has_more = guarded(|| step(&stopped)).unwrap_or_else(|error| {
+                    *failed.lock() = Some(error.at(format_args!("a background {name} failed")));
+                    false
+                });
+                let _ = report.try_send(());
             }
         };
         let thread = std::thread::Builder::new().name(format!("lalian-{name}")).spawn(run);
         let thread =
             thread.map_err(|cause| Error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}")))?;
-        Ok(Self { wake, progress, stop, failure, thread })
+        Ok(Self { waker: Waker { wake, progress }, stop, failure, thread })
+    }
+
+    pub(crate) fn waker(&self) -> Waker {
+        self.waker.clone()
     }
 
     pub(crate) fn wake(&self) {
-        let _ = self.wake.try_send(());
-    }
-
-    /// Returns a way to wait, for a bounded time, until the next job ends.
-    pub(crate) fn next_job(&self, longest: Duration) -> impl FnOnce() + use<> {
-        let _ = self.progress.try_recv();
-        self.wake();
-        let progress = self.progress.clone();
-        move || _ = progress.recv_timeout(longest)
+        let _ = self.waker.wake.try_send(());
     }
 
     /// Each failure is reported once. The work is tried again at the next wake.
@@ -63,9 +73,13 @@ impl Background {
         self.failure.lock().take().map_or(Ok(()), Err)
     }
 
+    pub(crate) fn ask_to_stop(&self) {
+        self.stop.store(true, Ordering::Release);
+        self.wake();
+    }
+
     pub(crate) fn stop(self) -> Result<()> {
-        self.stop.store(true, Ordering::Relaxed);
-        drop(self.wake);
+        self.ask_to_stop();
         let _ = self.thread.join();
         self.failure.lock().take().map_or(Ok(()), Err)
     }

@@ -11,105 +11,67 @@
 //! by its key, position and version, and marks it there with the same end.
 
 pub(crate) mod background;
+pub(crate) mod flush;
 mod groups;
 pub(crate) mod policy;
+mod relocate;
 pub(crate) mod rewrite;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use lalian_format::FileId;
 use lalian_format::log::Record;
-use lalian_format::marks::NewMarks;
 use lalian_format::segment::{Layout, SegmentMeta};
-use lalian_format::{FileId, RowId, Version};
-use roaring::RoaringBitmap;
 
 use self::policy::Job;
+use self::relocate::Relocated;
 use self::rewrite::{Ends, Rewrite};
+use crate::Result;
 use crate::storage::directory::Drafts;
 use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::state::{Base, State};
+use crate::storage::writer::Turn;
 use crate::timeline::segments_where;
-use crate::{Error, Result};
 
 /// Runs the job that `pick` finds, if any, and returns whether there was one. `stop` abandons it.
 pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>, stop: &AtomicBool) -> Result<bool> {
     let _alone = shared.compacting.lock();
-    let (base, job) = {
+    let mut holds_off_writers = false;
+    loop {
         let turn = shared.lock()?;
-        let Some(job) = pick(turn.state()) else { return Ok(false) };
-        // From here on a copy-on-write commit may remove them.
-        job.segments.iter().try_for_each(|&place| turn.state().segments[place as usize].pin())?;
-        (turn.state().base.clone(), job)
-    };
-    let drafts = Drafts::new(&shared.directory);
-    let rewrite = Rewrite {
-        base: base.clone(),
-        segments: job.segments.clone(),
-        ends: Ends::of(&base),
-        layout: job.layout,
-        keep: None,
-    };
-    let Some(added) = rewrite.run(shared, &drafts, stop)? else { return Ok(false) };
-
-    let mut turn = shared.lock()?;
-    let inputs: Vec<&Segment> = job.segments.iter().map(|&place| &base.segments[place as usize]).collect();
-    let removed: HashSet<FileId> = inputs.iter().map(|segment| segment.meta().id).collect();
-    let now: BTreeMap<FileId, &Segment> =
-        turn.state().segments.iter().map(|s| (s.meta().id, s)).filter(|(id, _)| removed.contains(id)).collect();
-    // If a commit replaced an input meanwhile, it did this work itself.
-    if now.len() == inputs.len() {
-        let outputs: Vec<Segment> = added
-            .iter()
-            .filter(|meta| !meta.is_history())
-            .map(|meta| Segment::new(&shared.directory, meta.clone()))
-            .collect();
-        let mut carried = Relocated::default();
-        for before in inputs.into_iter().filter(|before| now[&before.meta().id].marks.count() > before.marks.count()) {
-            let (after, mut new_marks) = (now[&before.meta().id], Vec::new());
-            after.marks.for_each(0..after.meta().rows, |row, end| {
-                new_marks.extend((end > before.marks.last_end()).then_some((row, end)))
-            })?;
-            new_marks.into_iter().try_for_each(|(row, end)| carried.add(before, row, end, &outputs))?;
+        let (base, Some(job)) = (turn.state().base.clone(), pick(turn.state())) else { return Ok(false) };
+        let inputs: Vec<&Segment> = job.segments.iter().map(|&place| &base.segments[place as usize]).collect();
+        inputs.iter().try_for_each(|segment| segment.pin())?;
+        let (turn, drafts) = (holds_off_writers.then_some(turn), Drafts::new(&shared.directory));
+        let rewrite = Rewrite { base: base.clone(), segments: job.segments, ends: Ends::of(&base), layout: job.layout, keep: None };
+        let Some(added) = rewrite.run(shared, &drafts, stop)? else { return Ok(false) };
+        if swap(&mut turn.map_or_else(|| shared.lock(), Ok)?, &inputs, added, &drafts)? {
+            return Ok(true);
         }
-        let record =
-            Record { removed: now.keys().copied().collect(), added, marks: carried.marks(), ..Record::default() };
-        turn.commit(record, &drafts)?;
+        // A commit replaced an input. Under copy-on-write one might do so every time, so now they wait.
+        holds_off_writers = true;
     }
-    Ok(true)
 }
 
-/// Marks on rows that have moved, by their new segment and their end.
-#[derive(Default)]
-pub(crate) struct Relocated(BTreeMap<(FileId, Version), RoaringBitmap>);
-
-impl Relocated {
-    /// Marks the row of `targets` that is `row` of `source`.
-    pub(crate) fn add(&mut self, source: &Segment, row: RowId, end: Version, targets: &[Segment]) -> Result<()> {
-        let (keys, stamp) = (source.index()?.keys(row..row + 1)?, source.index()?.stamp(row)?);
-        let key = keys.value(0);
-        for target in
-            targets.iter().filter(|target| (&*target.meta().keys.min..=&*target.meta().keys.max).contains(&key))
-        {
-            for moved in target.index()?.finder()?.rows_of(key)? {
-                let found = target.index()?.stamp(moved)?;
-                if (found.version, found.position) == (stamp.version, stamp.position) {
-                    self.0.entry((target.meta().id, end)).or_default().insert(moved);
-                    return Ok(());
-                }
-            }
+/// Replaces `inputs` by `added`, with the marks that they have gained meanwhile, unless one of them is gone.
+fn swap(turn: &mut Turn, inputs: &[&Segment], added: Vec<SegmentMeta>, drafts: &Drafts) -> Result<bool> {
+    let now: HashMap<FileId, &Segment> = turn.state().segments.iter().map(|segment| (segment.meta().id, segment)).collect();
+    let current = added.iter().filter(|meta| !meta.is_history());
+    let outputs: Vec<Segment> = current.map(|meta| Segment::new(&turn.shared.directory, meta.clone())).collect();
+    let mut carried = Relocated::default();
+    for before in inputs {
+        let (Some(after), mut new_marks) = (now.get(&before.meta().id), Vec::new()) else { return Ok(false) };
+        if after.marks.count() > before.marks.count() {
+            let is_new = |end| end > before.marks.last_end();
+            after.marks.for_each(0..after.meta().rows, |row, end| new_marks.extend(is_new(end).then_some((row, end))))?;
+            carried.add(before, new_marks, &outputs)?;
         }
-        Err(Error::internal("a marked row is not in the segments that replace its own"))
     }
-
-    pub(crate) fn marks(self) -> Vec<NewMarks> {
-        self.0
-            .into_iter()
-            .map(|((segment, version), rows)| NewMarks { segment, version, rows: Arc::new(rows) })
-            .collect()
-    }
+    let removed = inputs.iter().map(|segment| segment.meta().id).collect();
+    turn.commit(Record { removed, added, marks: carried.marks(), ..Record::default() }, drafts).map(|()| true)
 }
 
 /// Copy-on-write: turns a commit that marks and appends into one that replaces the segments it marked.

@@ -16,8 +16,10 @@ const LEAST_GROWTH: f64 = 4.0;
 const SMALLEST_SHARE: f64 = 1.0 / 128.0;
 /// A scan decodes closed rows only to drop them. At this share of a segment they are moved to history.
 const MOST_CLOSED_SHARE: f64 = 0.25;
-/// With this many current rowsets, compaction is far behind and writers wait for it.
-pub(crate) const ROWSETS_THAT_SLOW_WRITERS: usize = 4 * FAN_IN;
+/// A get is no slower for closed rows, so a table that serves gets is rewritten half as often.
+const MOST_CLOSED_SHARE_FOR_GETS: f64 = 0.5;
+/// With this many rowsets that await merging, compaction is far behind and writers wait for it.
+const ROWSETS_THAT_SLOW_WRITERS: usize = 4 * FAN_IN;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Job {
@@ -43,7 +45,11 @@ struct Policy<'a> {
 pub(crate) fn due(base: &Base, budget: Budget) -> Option<Job> {
     let policy = Policy { base, budget };
     let stale = || if base.schema.rules().closes_on_write { policy.many_closed() } else { policy.many_shadowed() };
-    stale().or_else(|| policy.one_tier(base.current.iter())).or_else(|| policy.one_tier(policy.unsettled_history()))
+    policy.one_tier(policy.unsettled_history()).or_else(stale).or_else(|| policy.one_tier(base.current.iter()))
+}
+
+pub(crate) fn excess_rowsets(base: &Base, budget: Budget) -> usize {
+    (base.current.len() + Policy { base, budget }.unsettled_history().count()).saturating_sub(ROWSETS_THAT_SLOW_WRITERS)
 }
 
 pub(crate) fn everything(base: &Base, budget: Budget) -> Option<Job> {
@@ -77,6 +83,10 @@ impl<'a> Policy<'a> {
         self.weight_of(rowset.clone(), |segment| segment.meta().rows)
     }
 
+    fn most_closed_share(&self) -> f64 {
+        if self.base.schema.definition().serves_gets { MOST_CLOSED_SHARE_FOR_GETS } else { MOST_CLOSED_SHARE }
+    }
+
     /// A few hot keys should not set off a rewrite at every load.
     fn least_waste(&self) -> f64 {
         let open = self.weight_of(0..self.base.current_segments().len(), Segment::open_rows);
@@ -89,11 +99,11 @@ impl<'a> Policy<'a> {
             (0..current.len())
                 .filter(move |&at| f64::from(current[at].closed_rows()) >= share * f64::from(current[at].meta().rows))
         };
-        if self.weight_of(closed_over(MOST_CLOSED_SHARE), Segment::closed_rows) < self.least_waste() {
+        if self.weight_of(closed_over(self.most_closed_share()), Segment::closed_rows) < self.least_waste() {
             return None;
         }
         // Those nearly due go along, and so do rowsets that add little, so that fewer and larger rowsets are left.
-        let due = closed_over(MOST_CLOSED_SHARE / 2.0);
+        let due = closed_over(self.most_closed_share() / 2.0);
         let due_size = self.weight_of(due.clone(), |segment| segment.meta().rows);
         Job::of(
             due.chain(self.base.current.iter().filter(|rowset| self.size(rowset) <= due_size / 2.0).cloned().flatten()),
@@ -110,8 +120,9 @@ impl<'a> Policy<'a> {
         };
         let over = self.weight_of((0..current.len()).filter(lies_over), |segment| segment.meta().rows);
         Job::of(
-            (0..current.len())
-                .filter(|_| over >= self.least_waste() && over >= MOST_CLOSED_SHARE * (over + self.size(largest))),
+            (0..current.len()).filter(|_| {
+                over >= self.least_waste() && over >= self.most_closed_share() * (over + self.size(largest))
+            }),
         )
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::{Filesystem, WritableFile};
+use super::{Filesystem, FollowedFile, WritableFile};
 
 /// Below this a copy costs less than a mapping and its page faults.
 const SMALLEST_MAPPED_BYTES: u64 = 16 << 10;
@@ -55,6 +55,10 @@ impl Filesystem for Disk {
         Ok(bytes)
     }
 
+    fn follow(&self, path: &Path) -> io::Result<Box<dyn FollowedFile>> {
+        Ok(Box::new(File::open(path)?))
+    }
+
     fn create(&self, path: &Path) -> io::Result<Box<dyn WritableFile>> {
         Ok(Box::new(File::create_new(path)?))
     }
@@ -91,6 +95,13 @@ impl Drop for Lock {
     /// Closing alone would leave it locked while a child process, between fork and exec, shares the descriptor.
     fn drop(&mut self) {
         let _ = self.0.unlock();
+    }
+}
+
+impl FollowedFile for File {
+    fn peek(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_at(buffer, offset)?;
+        if self.metadata()?.nlink() == 0 { Err(io::ErrorKind::NotFound.into()) } else { Ok(()) }
     }
 }
 

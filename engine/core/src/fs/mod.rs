@@ -30,6 +30,9 @@ pub trait Filesystem: Debug + Send + Sync {
     /// A copy of at most `limit` bytes from `offset` on, of a file that may be changing.
     fn read(&self, path: &Path, offset: u64, limit: u64) -> io::Result<Vec<u8>>;
 
+    /// Opens a file that another process appends to, to look at its end again and again.
+    fn follow(&self, path: &Path) -> io::Result<Box<dyn FollowedFile>>;
+
     /// Makes a new file. Fails if it exists.
     fn create(&self, path: &Path) -> io::Result<Box<dyn WritableFile>>;
 
@@ -44,6 +47,12 @@ pub trait Filesystem: Debug + Send + Sync {
 
     /// Locks a file, making it if need be, until the result is dropped. `None` means that another holds it.
     fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>>;
+}
+
+/// A file that is open for reading while it grows.
+pub trait FollowedFile: Send + Sync {
+    /// Fills what it can of `buffer` from `offset` on. Fails with `NotFound` once the file has been removed.
+    fn peek(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 }
 
 /// A file that is open for writing.

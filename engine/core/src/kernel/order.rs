@@ -70,6 +70,15 @@ pub(crate) fn order(sources: &[&BinaryArray]) -> Order {
     Order { slots: items.iter().map(|item| item.slot).collect(), starts }
 }
 
+/// Each key of `sources` once, in order.
+pub(crate) fn distinct_keys(sources: &[&BinaryArray]) -> crate::Result<BinaryArray> {
+    let Order { slots, starts } = order(sources);
+    super::select::pick_bytes(
+        sources,
+        &starts.iter().filter_map(|&start| slots.get(start as usize).copied()).collect::<Vec<_>>(),
+    )
+}
+
 fn sort_by_word(items: &mut [Item]) {
     if items.len() < FEWEST_COUNTED {
         return items.sort_by_key(|item| item.word);
@@ -102,6 +111,12 @@ fn sort_by_word(items: &mut [Item]) {
     if passes % 2 == 1 {
         to.copy_from_slice(from);
     }
+}
+
+/// For keys as short as integers, a loop is quicker than a call to `memcmp`.
+#[inline]
+pub(crate) fn compare_keys(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+    if a.len() <= 5 { a.iter().cmp(b) } else { a.cmp(b) }
 }
 
 /// The first row of sorted `keys` that is not below `bound`.

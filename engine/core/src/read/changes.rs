@@ -14,8 +14,9 @@ use lalian_format::key::KeysBuilder;
 use super::batches::{Batches, batch};
 use super::snapshot::Snapshot;
 use crate::fetch::{gather, identical};
-use crate::kernel::order::order;
+use crate::kernel::order::distinct_keys;
 use crate::slices::KeyRange;
+use crate::storage::delta::Keys;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where, supersedes};
 use crate::{Error, Result, TableSchema, pipeline};
@@ -76,11 +77,7 @@ fn written_timelines(
         }
         written.push(keys.finish()?);
     }
-    let (order, mut distinct) = (order(&written.iter().collect::<Vec<_>>()), KeysBuilder::with_capacity(0));
-    for slot in order.starts.iter().filter_map(|&start| order.slots.get(start as usize)) {
-        distinct.push(written[slot.source as usize].value(slot.row as usize));
-    }
-    Timelines::of_keys(base, segments, &distinct.finish()?)
+    Timelines::of_keys(base, segments, &distinct_keys(&written.iter().collect::<Vec<_>>())?)
 }
 
 /// The changes of each of `versions` within `slice`, by version and then by key.
@@ -148,7 +145,8 @@ impl Snapshot {
                 .map_or(Ok(Self { as_of: None, ..moved.clone() }), |position| moved.as_of_position(position))?
                 .sight()
         };
-        let (old, new, base) = (sight_of(earlier)?, sight_of(self)?, later_taken.base_for(&KeyRange::default())?);
+        let (old, new, base) =
+            (sight_of(earlier)?, sight_of(self)?, later_taken.state.view(Keys::Within(&KeyRange::default()))?);
         let mut segments = [old.segments(&base), new.segments(&base)].concat();
         segments.sort_unstable();
         segments.dedup();
@@ -192,7 +190,8 @@ impl Snapshot {
         finish: F,
     ) -> Result<impl Iterator<Item = Result<T>> + Send + use<T, F>> {
         self.check_version(Version(since))?;
-        let (base, snapshot, mut done) = (self.base_for(&KeyRange::default())?, self.clone(), Version(since));
+        let (base, snapshot, mut done) =
+            (self.state.view(Keys::WrittenAfter(Version(since)))?, self.clone(), Version(since));
         let planner = base.clone();
         let windows =
             std::iter::from_fn(move || (done < snapshot.version).then(|| snapshot.next_window(&planner, &mut done)));

@@ -10,6 +10,7 @@ use super::batches::{Batches, batch};
 use super::snapshot::Snapshot;
 use crate::fetch::{gather, identical};
 use crate::slices::KeyRange;
+use crate::storage::delta::Keys;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where};
 use crate::{Result, TableSchema, Value, pipeline};
@@ -238,8 +239,8 @@ impl Snapshot {
     ) -> Result<Batches> {
         let key: Option<BinaryArray> =
             options.key.as_ref().map(|key| self.schema().encode_key(key.iter().cloned())).transpose()?;
-        let range = key.as_ref().map(|key| KeyRange::with_prefix(key.value(0))).unwrap_or_default();
-        let base = self.base_for(&range)?;
+        let range = KeyRange::default();
+        let base = self.state.view(key.as_ref().map_or(Keys::Within(&range), Keys::These))?;
         let (segments, snapshot, schema) = (self.history_segments(&base), self.clone(), output.clone());
         if let Some(key) = key {
             let timelines = Timelines::of_keys(&base, &segments, &key)?;

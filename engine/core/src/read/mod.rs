@@ -1,7 +1,7 @@
 //! Everything that a snapshot answers.
 
 mod batches;
-mod changes;
+pub(crate) mod changes;
 mod filter;
 pub(crate) mod history;
 mod scan;

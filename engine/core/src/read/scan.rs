@@ -5,7 +5,6 @@ use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_schema::SchemaRef;
 use lalian_format::RowId;
-use lalian_format::key::KeysBuilder;
 
 use super::batches::{Batches, batch};
 use super::filter::{self, Comparison, Condition, Filter};
@@ -13,7 +12,9 @@ use super::snapshot::Snapshot;
 use super::visible::{Piece, pieces};
 use crate::fetch::gather;
 use crate::kernel::order::{Slot, order};
+use crate::kernel::select::pick_bytes;
 use crate::slices::KeyRange;
+use crate::storage::delta::Keys;
 use crate::storage::state::Base;
 use crate::timeline::Sight;
 use crate::{Result, TableSchema, Value, pipeline};
@@ -82,7 +83,7 @@ impl Snapshot {
         range: KeyRange,
         unordered: bool,
     ) -> Result<Batches> {
-        let (base, sight, threads) = (self.base_for(&range)?, self.sight()?, self.budget.threads);
+        let (base, sight, threads) = (self.state.view(Keys::Within(&range))?, self.sight()?, self.budget.threads);
         let mut segments = sight.segments(&base);
         segments.retain(|&place| base.segments[place as usize].overlaps(&range));
         let output = base.schema.output(&places, []);
@@ -154,16 +155,14 @@ impl Scan {
         let (mut keys, mut rows) = (Vec::new(), Vec::new());
         for piece in &seen {
             let all = self.base.segments[piece.segment as usize].index()?.keys(piece.rows())?;
-            let (mut kept, own) =
-                (KeysBuilder::with_capacity(piece.mask.len()), piece.mask.set_indices_u32().collect::<Vec<_>>());
-            own.iter().for_each(|&row| kept.push(all.value(row as usize)));
-            keys.push(kept.finish()?);
+            let own: Vec<_> = piece.mask.set_indices_u32().map(|row| Slot { source: 0, row }).collect();
+            keys.push(pick_bytes(&[&all], &own)?);
             rows.push(own);
         }
         let slots = order(&keys.iter().collect::<Vec<_>>()).slots;
         let stored = slots.iter().map(|slot| {
             let piece = &seen[slot.source as usize];
-            Slot { source: piece.segment, row: piece.first + rows[slot.source as usize][slot.row as usize] }
+            Slot { source: piece.segment, row: piece.first + rows[slot.source as usize][slot.row as usize].row }
         });
         Ok(vec![batch(&self.output, slots.len(), gather(&self.base, &self.places, stored)?)?])
     }

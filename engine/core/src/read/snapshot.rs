@@ -7,8 +7,9 @@ use super::batches::batch;
 use crate::fetch::gather;
 use crate::options::Budget;
 use crate::slices::{KeyRange, Slicer};
+use crate::storage::delta::Keys;
 use crate::storage::state::{Base, State};
-use crate::timeline::{Sight, Timelines};
+use crate::timeline::{Event, Sight};
 use crate::{Commit, Error, ErrorKind, Result, TableSchema, Value};
 
 /// A table as it was at one moment. No later write or compaction changes what it reads.
@@ -61,9 +62,8 @@ impl Snapshot {
     /// The row of one key, which has a value for each key column.
     pub fn get(&self, key: impl IntoIterator<Item = impl Into<Value>>) -> Result<Option<RecordBatch>> {
         let (keys, sight) = (self.schema().encode_key(key)?, self.sight()?);
-        let base = self.base_for(&KeyRange::with_prefix(keys.value(0)))?;
-        let timelines = Timelines::of_keys(&base, &sight.segments(&base), &keys)?;
-        let Some(event) = sight.last(&base, timelines.get(0)).filter(|event| event.is_row()) else { return Ok(None) };
+        let base = self.state.view(Keys::These(&keys))?;
+        let Some(event) = sight.look_up_one(&base, keys.value(0))?.filter(Event::is_row) else { return Ok(None) };
         let columns = gather(&base, &base.schema.all_places(), [event.slot()].into_iter())?;
         batch(&base.schema.arrow(), 1, columns).map(Some)
     }
@@ -102,11 +102,6 @@ impl Snapshot {
             }
             position => Sight { version: self.version, position },
         })
-    }
-
-    /// The segments that hold all the rows of `range`.
-    pub(crate) fn base_for(&self, _range: &KeyRange) -> Result<Arc<Base>> {
-        Ok(self.state.base.clone())
     }
 
     pub(crate) fn slices(&self, base: &Base, segments: &[u32], range: KeyRange) -> Result<Vec<KeyRange>> {

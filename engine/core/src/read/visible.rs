@@ -23,12 +23,6 @@ impl Piece {
     }
 }
 
-impl Sight {
-    pub(crate) fn needs_merge(self, base: &Base) -> bool {
-        self.position.is_some() || !base.schema.rules().closes_on_write
-    }
-}
-
 /// The rows that `sight` sees in `range`. If it needs a merge, `segments` are all of [`Sight::segments`].
 pub(crate) fn pieces(base: &Base, sight: Sight, segments: &[u32], range: &KeyRange) -> Result<Vec<Piece>> {
     let mut spans = Vec::new();

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use lalian_format::FileId;
 use parking_lot::Mutex;
 
-use crate::fs::{Filesystem, WritableFile};
+use super::cache::PageCache;
+use crate::fs::{Filesystem, FollowedFile, WritableFile};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -71,6 +72,7 @@ impl FileName {
 pub(crate) struct Directory {
     pub(crate) fs: Arc<dyn Filesystem>,
     pub(crate) root: Arc<Path>,
+    pub(crate) cache: Arc<PageCache>,
 }
 
 impl Directory {
@@ -97,6 +99,10 @@ impl Directory {
 
     pub(crate) fn read(&self, name: FileName, offset: u64, limit: u64) -> Result<Vec<u8>> {
         self.call("read", name, |path| self.fs.read(path, offset, limit))
+    }
+
+    pub(crate) fn follow(&self, name: FileName) -> Result<Box<dyn FollowedFile>> {
+        self.call("read", name, |path| self.fs.follow(path))
     }
 
     pub(crate) fn reopen(&self, name: FileName) -> Result<OpenFile> {

@@ -14,6 +14,8 @@ pub(crate) struct LogFile {
     file: OpenFile,
     written: AtomicU64,
     synced: AtomicU64,
+    /// How far the file is known to be filled with zeros.
+    reserved: AtomicU64,
     syncing: Mutex<()>,
     failure: OnceLock<Error>,
 }
@@ -21,7 +23,15 @@ pub(crate) struct LogFile {
 impl LogFile {
     /// `file` is synced up to `end`.
     pub(crate) fn new(id: LogId, file: OpenFile, end: u64) -> Self {
-        Self { id, file, written: end.into(), synced: end.into(), syncing: Mutex::new(()), failure: OnceLock::new() }
+        Self {
+            id,
+            file,
+            written: end.into(),
+            synced: end.into(),
+            reserved: end.into(),
+            syncing: Mutex::new(()),
+            failure: OnceLock::new(),
+        }
     }
 
     /// After a failed write or sync no one knows what the disk holds, so nothing more may be built on it.
@@ -40,6 +50,18 @@ impl LogFile {
         Ok(log::encode(self.id, self.written.load(Ordering::Acquire), self.synced.load(Ordering::Acquire), record)?)
     }
 
+    /// Fills the file with zeros ahead of the next `len` bytes. A sync that need not change the file's length takes a
+    /// third of the time.
+    pub(crate) fn reserve(&self, len: usize) -> Result<()> {
+        let needed = self.written.load(Ordering::Acquire) + len as u64;
+        if needed > self.reserved.load(Ordering::Relaxed) {
+            let zeros = vec![0; needed.clamp(4 << 10, 512 << 10) as usize];
+            self.file.write_at(needed, &zeros)?;
+            self.reserved.store(needed + zeros.len() as u64, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
     /// Returns where the record ends. One thread at a time may encode and append.
     pub(crate) fn append(&self, encoded: &[u8]) -> Result<u64> {
         let start = self.written.load(Ordering::Acquire);
@@ -49,8 +71,10 @@ impl LogFile {
     }
 
     pub(crate) fn sync_through(&self, end: u64) -> Result<()> {
-        let _turn = self.syncing.lock();
-        if self.synced.load(Ordering::Acquire) < end {
+        let is_behind = || self.synced.load(Ordering::Acquire) < end;
+        if let Some(_turn) = is_behind().then(|| self.syncing.lock())
+            && is_behind()
+        {
             self.check()?;
             let written = self.written.load(Ordering::Acquire);
             self.file.sync().map_err(|error| self.fail(error))?;

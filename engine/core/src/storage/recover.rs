@@ -4,10 +4,11 @@ use lalian_format::{log, manifest};
 
 use super::directory::{Directory, FileName};
 use super::state::State;
+use crate::fs::FollowedFile;
 use crate::{Error, ErrorKind, Result};
 
 /// Enough of a log's end to hold the length of a record, if there is one.
-const PEEK_BYTES: u64 = 16;
+const PEEK_BYTES: usize = 16;
 
 pub(crate) struct Recovered {
     pub(crate) state: State,
@@ -42,18 +43,32 @@ pub(crate) fn load(directory: &Directory, known: Option<&State>) -> Result<Recov
     Ok(Recovered { is_sealed: !torn && sealed == Some(state.log_end), state })
 }
 
-/// The state after `known`, or `None` if nothing has happened since.
-pub(crate) fn catch_up(directory: &Directory, known: &State) -> Result<Option<State>> {
-    match directory.read(FileName::Log(known.log.file), known.log_end, PEEK_BYTES) {
-        Ok(bytes) if bytes.iter().all(|&byte| byte == 0) => Ok(None),
-        Ok(_) => {
-            let mut state = known.clone();
-            replay(directory, &mut state, known.log_end, 0)?;
-            Ok(Some(state))
+/// Keeps up with a writer in another process.
+#[derive(Default)]
+pub(crate) struct Follower(Option<(log::LogId, Box<dyn FollowedFile>)>);
+
+impl Follower {
+    /// The state after `known`, or `None` if nothing has happened since.
+    pub(crate) fn catch_up(&mut self, directory: &Directory, known: &State) -> Result<Option<State>> {
+        let follow = |this: &mut Self| {
+            let mut state = if this.has_news(directory, known)? { known.clone() } else { return Ok(None) };
+            replay(directory, &mut state, known.log_end, 0).map(|_| Some(state))
+        };
+        match follow(self) {
+            // A writer removes the old log before it commits to a new one.
+            Err(error) if error.file_is_missing() => Ok(Some(load(directory, Some(known))?.state)),
+            outcome => outcome,
         }
-        // A writer removes the old log before it commits to a new one.
-        Err(error) if error.file_is_missing() => Ok(Some(load(directory, Some(known))?.state)),
-        Err(error) => Err(error),
+    }
+
+    fn has_news(&mut self, directory: &Directory, known: &State) -> Result<bool> {
+        let (name, mut bytes) = (FileName::Log(known.log.file), [0; PEEK_BYTES]);
+        let (_, file) = match &mut self.0 {
+            Some(open) if open.0 == known.log => open,
+            other => other.insert((known.log, directory.follow(name)?)),
+        };
+        file.peek(known.log_end, &mut bytes).map_err(|cause| Error::io("read", &directory.path(name), &cause))?;
+        Ok(bytes != [0; PEEK_BYTES])
     }
 }
 

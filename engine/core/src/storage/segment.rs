@@ -1,17 +1,20 @@
 //! An open segment, which gives its rows in today's columns whatever it was written with.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::{ArrayRef, new_null_array};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use lalian_format::index::{Index, Stamp};
 use lalian_format::marks::Marks;
-use lalian_format::segment::{PageBounds, SegmentData, SegmentMeta};
-use lalian_format::{RowId, Version};
+use lalian_format::segment::{PageBounds, SegmentData, SegmentMeta, StoredRows, encode_index};
+use lalian_format::{FileId, RowId, RowsetId, Version};
 
+use super::cache::CachedPages;
 use super::directory::{Directory, FileName, LazyFile, get_or_try_init};
 use crate::convert::convert;
+use crate::kernel::order::Slot;
 use crate::kernel::select;
 use crate::slices::KeyRange;
 use crate::{ColumnType, Error, Result, TableSchema};
@@ -21,11 +24,24 @@ const SHORTEST_SKIP_ROWS: RowId = 128;
 /// A batch of this many rows is still in the cache when its mask is applied.
 const SCAN_BATCH_ROWS: usize = 8192;
 
+/// Up to this many rows are fetched page by page through the cache, and more through the Arrow reader.
+const MOST_POINT_ROWS: usize = 16;
+
+#[derive(Debug)]
+enum Source {
+    Disk {
+        index_file: LazyFile,
+        data_file: LazyFile,
+        pages: CachedPages,
+    },
+    /// Rows of the delta store, in today's columns.
+    Memory(Vec<ArrayRef>),
+}
+
 #[derive(Debug)]
 struct Files {
     meta: SegmentMeta,
-    index_file: LazyFile,
-    data_file: LazyFile,
+    source: Source,
     index: OnceLock<Index>,
     data: OnceLock<SegmentData>,
 }
@@ -40,8 +56,29 @@ pub(crate) struct Segment {
 impl Segment {
     pub(crate) fn new(directory: &Directory, meta: SegmentMeta) -> Self {
         let [data_file, index_file] = FileName::of_segment(meta.id).map(|name| LazyFile::new(directory, name));
-        let files = Files { meta, index_file, data_file, index: OnceLock::new(), data: OnceLock::new() };
-        Self { files: Arc::new(files), marks: Arc::default() }
+        let source = Source::Disk { index_file, data_file, pages: CachedPages::new(&directory.cache) };
+        Self {
+            files: Arc::new(Files { meta, source, index: OnceLock::new(), data: OnceLock::new() }),
+            marks: Arc::default(),
+        }
+    }
+
+    /// Part `number` of a rowset that is newer than any on disk.
+    pub(crate) fn in_memory(schema: &TableSchema, number: usize, rows: StoredRows) -> Result<Self> {
+        let (id, rowset) = (FileId(u64::MAX / 2 + number as u64), RowsetId(u64::MAX));
+        let (meta, index) = encode_index(id, rowset, schema.definition(), std::slice::from_ref(&rows), &[])?;
+        let index = Index::open(Path::new("the delta store").into(), index.into(), id, meta.rows)?.into();
+        Ok(Self {
+            files: Arc::new(Files { meta, source: Source::Memory(rows.columns), index, data: OnceLock::new() }),
+            marks: Arc::default(),
+        })
+    }
+
+    fn disk_files(&self) -> Result<(&LazyFile, &LazyFile)> {
+        match &self.files.source {
+            Source::Disk { index_file, data_file, .. } => Ok((index_file, data_file)),
+            Source::Memory(_) => Err(Error::internal("a segment in memory has no file")),
+        }
     }
 
     #[inline]
@@ -59,18 +96,20 @@ impl Segment {
     }
 
     pub(crate) fn pin(&self) -> Result<()> {
-        self.files.index_file.bytes().and(self.files.data_file.bytes()).map(drop)
+        self.disk_files().map_or(Ok(()), |(index, data)| index.bytes().and(data.bytes()).map(drop))
     }
 
     #[inline]
     pub(crate) fn index(&self) -> Result<&Index> {
-        let Files { meta, index_file: file, index, .. } = &*self.files;
-        get_or_try_init(index, || Ok(Index::open(file.path(), file.bytes()?.clone(), meta.id, meta.rows)?))
+        get_or_try_init(&self.files.index, || {
+            let (file, meta) = (self.disk_files()?.0, self.meta());
+            Ok(Index::open(file.path(), file.bytes()?.clone(), meta.id, meta.rows)?)
+        })
     }
 
     pub(crate) fn data(&self, schema: &TableSchema) -> Result<&SegmentData> {
-        let Files { data_file: file, data, .. } = &*self.files;
-        get_or_try_init(data, || {
+        get_or_try_init(&self.files.data, || {
+            let file = self.disk_files()?.1;
             Ok(SegmentData::open(file.path(), file.bytes()?.clone(), self.index()?, schema.timezone())?)
         })
     }
@@ -133,7 +172,9 @@ impl Segment {
     /// `None` where the pages say nothing of today's values.
     pub(crate) fn page_bounds(&self, schema: &TableSchema, place: usize) -> Result<Option<PageBounds>> {
         match self.stored(schema, place)? {
-            Some((stored, ty)) if ty == schema.ty(place) => Ok(Some(self.data(schema)?.page_bounds(stored)?)),
+            Some((stored, ty)) if ty == schema.ty(place) && self.meta().data_bytes > 0 => {
+                Ok(Some(self.data(schema)?.page_bounds(stored)?))
+            }
             _ => Ok(None),
         }
     }
@@ -147,6 +188,11 @@ impl Segment {
         batch_rows: usize,
         mut visit: impl FnMut(usize, Vec<ArrayRef>) -> Result<()>,
     ) -> Result<()> {
+        if let Source::Memory(all) = &self.files.source {
+            let (columns, rows): (Vec<_>, _) =
+                (places.iter().map(|&place| all[place].clone()).collect(), ranges.iter().cloned().flatten());
+            return visit(rows.clone().count(), select::take(&columns, rows)?);
+        }
         let stored = places.iter().map(|&place| self.stored(schema, place)).collect::<Result<Vec<_>>>()?;
         let mut projection: Vec<usize> = stored.iter().flatten().map(|(at, _)| *at).collect();
         projection.sort_unstable();
@@ -169,6 +215,32 @@ impl Segment {
         Ok(())
     }
 
+    /// Some values of today's column `place` that include that of `row`, and where that is among them.
+    #[inline]
+    pub(crate) fn value(&self, schema: &TableSchema, place: usize, row: RowId) -> Result<(ArrayRef, u32)> {
+        let pages = match &self.files.source {
+            Source::Memory(columns) => return Ok((columns[place].clone(), row)),
+            Source::Disk { pages, .. } => pages,
+        };
+        let Some((column, ty)) = self.stored(schema, place)? else {
+            return Ok((new_null_array(schema.data_type(place), 1), 0));
+        };
+        let data = self.data(schema)?;
+        let (page, first) = data.page_of(column, row)?;
+        let values = pages.get(column, page, || Ok(data.decode_page(column, page)?))?;
+        match ty == schema.ty(place) {
+            true => Ok((values, row - first)),
+            false => Ok((widen(&values.slice((row - first) as usize, 1), ty, schema, place)?, 0)),
+        }
+    }
+
+    fn fetch_points(&self, schema: &TableSchema, place: usize, rows: &[RowId]) -> Result<ArrayRef> {
+        let found = rows.iter().map(|&row| self.value(schema, place, row)).collect::<Result<Vec<_>>>()?;
+        let slots: Vec<_> = found.iter().zip(0..).map(|((_, row), source)| Slot { source, row: *row }).collect();
+        Ok(select::pick(&found.iter().map(|(values, _)| std::slice::from_ref(values)).collect::<Vec<_>>(), &slots)?
+            .remove(0))
+    }
+
     /// Columns that hold at least `rows`, which ascend, and where each of those lies in them.
     pub(crate) fn fetch(
         &self,
@@ -176,6 +248,10 @@ impl Segment {
         places: &[usize],
         rows: &[RowId],
     ) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
+        if rows.len() <= MOST_POINT_ROWS {
+            let columns = places.iter().map(|&place| self.fetch_points(schema, place, rows)).collect::<Result<_>>()?;
+            return Ok((columns, (0..rows.len() as u32).collect()));
+        }
         let ranges = coalesce(rows.iter().map(|&row| row..row + 1));
         let (mut offsets, mut decoded, mut rest) = (Vec::with_capacity(rows.len()), 0, rows);
         for range in &ranges {

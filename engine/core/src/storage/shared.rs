@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use lalian_format::FileId;
-use parking_lot::{Mutex, MutexGuard, RwLock};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
+use super::cache::PageCache;
 use super::directory::Directory;
-use super::recover::{self, until_settled};
+use super::recover::{self, Follower, until_settled};
 use super::state::State;
 use super::writer::{Turn, Writer};
 use crate::options::Budget;
@@ -20,18 +22,25 @@ pub(crate) struct Shared {
     pub(crate) budget: Budget,
     /// Held through each compaction, so that no two pick the same segments. Taken before `writer`.
     pub(crate) compacting: Mutex<()>,
+    /// The same for each flush outside a turn.
+    pub(crate) flushing: Mutex<()>,
     writer: Mutex<Option<Writer>>,
     /// While this is set no other process writes, so `published` is the latest state.
     holds_lock: AtomicBool,
     published: RwLock<Arc<State>>,
     /// Lets one thread at a time follow another process's log, since states share their growing parts.
-    following: Mutex<()>,
+    following: Mutex<Follower>,
+    news: (Mutex<()>, Condvar),
     next_file: AtomicU64,
 }
 
 impl Shared {
     fn directory(path: &Path, options: &Options) -> Directory {
-        Directory { fs: options.filesystem.clone(), root: path.into() }
+        Directory {
+            fs: options.filesystem.clone(),
+            root: path.into(),
+            cache: Arc::new(PageCache::new(options.cache_bytes)),
+        }
     }
 
     fn new(directory: Directory, options: &Options, state: Arc<State>, writer: Option<Writer>) -> Self {
@@ -44,7 +53,9 @@ impl Shared {
             writer: Mutex::new(writer),
             next_file: state.next_file.0.into(),
             published: RwLock::new(state),
-            following: Mutex::new(()),
+            following: Mutex::default(),
+            news: Default::default(),
+            flushing: Mutex::new(()),
         }
     }
 
@@ -67,8 +78,23 @@ impl Shared {
     pub(crate) fn publish(&self, state: &Arc<State>) {
         let mut published = self.published.write();
         if state.is_after(&published) {
-            *published = state.clone();
+            let _older = std::mem::replace(&mut *published, state.clone());
+            // Freeing a flushed delta takes a while, which readers should not wait out.
+            drop(published);
+            self.news.1.notify_all();
         }
+    }
+
+    /// The latest state once it is past `version`, or `None` if it is not by the end of `timeout`.
+    pub(crate) fn wait_for(&self, version: u64, timeout: Duration) -> Result<Option<Arc<State>>> {
+        /// Another process's commits ring no bell here.
+        const LOOK_EVERY: Duration = Duration::from_millis(20);
+        let began = Instant::now();
+        while self.latest()?.version.0 <= version {
+            let Some(left) = timeout.checked_sub(began.elapsed()) else { return Ok(None) };
+            self.news.1.wait_for(&mut self.news.0.lock(), left.min(LOOK_EVERY));
+        }
+        self.pinned().map(Some)
     }
 
     /// The last state that this process saw.
@@ -78,10 +104,10 @@ impl Shared {
 
     /// The table's latest state. Its files may go at any moment.
     pub(crate) fn latest(&self) -> Result<Arc<State>> {
-        if !self.holds_lock.load(Ordering::Acquire) {
-            let _turn = self.following.lock();
-            if !self.holds_lock.load(Ordering::Acquire)
-                && let Some(state) = until_settled(|| recover::catch_up(&self.directory, &self.published()))?
+        if !self.holds_lock() {
+            let mut follower = self.following.lock();
+            if !self.holds_lock()
+                && let Some(state) = until_settled(|| follower.catch_up(&self.directory, &self.published()))?
             {
                 self.publish(&Arc::new(state));
             }
@@ -102,6 +128,9 @@ impl Shared {
         let mut slot = self.writer.lock();
         let is_new = slot.is_none();
         if is_new {
+            if self.options.read_only {
+                return Err(Error::invalid(format_args!("{} was opened read-only", self.directory.root.display())));
+            }
             let writer = Writer::open(&self.directory, &self.published(), self.options.wait)?;
             let _turn = self.following.lock();
             self.next_file.fetch_max(writer.tip().next_file.0, Ordering::Relaxed);
@@ -120,9 +149,13 @@ impl Shared {
         turn.check().map(|()| turn)
     }
 
+    pub(crate) fn holds_lock(&self) -> bool {
+        self.holds_lock.load(Ordering::Acquire)
+    }
+
     /// Lets go of the table's lock, if this process holds it.
     pub(crate) fn unlock(&self) -> Result<()> {
-        let (_no_compaction, mut slot) = (self.compacting.lock(), self.writer.lock());
+        let (_no_compaction, _no_flush, mut slot) = (self.compacting.lock(), self.flushing.lock(), self.writer.lock());
         self.holds_lock.store(false, Ordering::Release);
         slot.take().map_or(Ok(()), |writer| writer.close(&self.directory))
     }

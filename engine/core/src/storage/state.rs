@@ -6,11 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use lalian_format::commits::CommitRecord;
 use lalian_format::log::{FIRST_OFFSET, LogId, Record};
-use lalian_format::manifest::{Checkpoint, Retention};
-use lalian_format::marks::Marks;
+use lalian_format::manifest::{Checkpoint, Retention, SmallCommit};
+use lalian_format::marks::{Marks, NewMarks};
 use lalian_format::segment::SegmentMeta;
 use lalian_format::{FileId, Position, Version};
 
+use super::delta::Delta;
 use super::directory::{Directory, FileName, get_or_try_init};
 use super::ledger::Ledger;
 use super::segment::Segment;
@@ -27,12 +28,16 @@ pub(crate) struct Base {
     /// Where in `segments` each current rowset lies.
     pub(crate) current: Vec<Range<usize>>,
     pub(crate) history: Vec<Range<usize>>,
+    /// A read at this version or later needs no history segment.
+    pub(crate) last_history_end: Version,
     pub(crate) ledger: Arc<Ledger>,
+    /// The small commits that are in no segment yet, oldest first. There is always one, and new commits go to the last.
+    pub(crate) deltas: Vec<Arc<Delta>>,
     pub(crate) next_file: FileId,
     pinned: OnceLock<()>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) struct State {
     pub(crate) base: Arc<Base>,
     pub(crate) version: Version,
@@ -40,7 +45,16 @@ pub(crate) struct State {
     pub(crate) time: Position,
     pub(crate) log: LogId,
     pub(crate) log_end: u64,
+    /// The records of the log that changed the base.
     pub(crate) log_records: usize,
+    /// The base with the deltas as segments, once a read has needed that.
+    pub(crate) whole: OnceLock<Arc<Base>>,
+}
+
+impl Clone for State {
+    fn clone(&self) -> Self {
+        Self { base: self.base.clone(), whole: OnceLock::new(), ..*self }
+    }
 }
 
 impl std::ops::Deref for State {
@@ -57,6 +71,11 @@ impl Base {
     pub(crate) fn pin(&self) -> Result<()> {
         get_or_try_init(&self.pinned, || self.segments.iter().try_for_each(Segment::pin).and(self.ledger.pin()))
             .copied()
+    }
+
+    /// About how much memory the deltas take.
+    pub(crate) fn unflushed_bytes(&self) -> usize {
+        self.deltas.iter().map(|delta| delta.memory_bytes()).sum()
     }
 
     pub(crate) fn current_segments(&self) -> &[Segment] {
@@ -107,6 +126,8 @@ impl Base {
             list.push(start..start + segments.len());
             start += segments.len();
         }
+        let history = &self.segments[self.current_segments().len()..];
+        self.last_history_end = history.iter().map(|segment| segment.meta().ends.max).max().unwrap_or_default();
         self.pinned = OnceLock::new();
     }
 
@@ -118,6 +139,9 @@ impl Base {
         if let Some(retention) = record.retention {
             self.retention = retention;
         }
+        if let Some(flushed) = record.flushed {
+            self.deltas = Delta::without_flushed(&self.deltas, flushed)?;
+        }
         let (removed, before) = (record.removed.iter().collect::<HashSet<_>>(), self.segments.len());
         self.segments.retain(|segment| removed.is_empty() || !removed.contains(&segment.meta().id));
         if before - self.segments.len() != removed.len() {
@@ -128,11 +152,15 @@ impl Base {
             self.segments.push(Segment::new(directory, meta));
         }
         self.arrange();
+        self.mark(record.marks)
+    }
+
+    pub(crate) fn mark(&mut self, marks: Vec<NewMarks>) -> Result<(), String> {
         let places: HashMap<_, _> = self.current_segments().iter().map(|s| s.meta().id).zip(0..).collect();
-        for new in &record.marks {
+        for new in marks {
             let segment: &mut Segment =
                 &mut self.segments[*places.get(&new.segment).ok_or("it marks no current segment")?];
-            if new.rows.max().is_none_or(|last| last >= segment.meta().rows) {
+            if !new.fit(segment.meta().rows) {
                 return Err("it marks a row that is not there".into());
             }
             segment.marks = Arc::new(segment.marks.with(new));
@@ -156,20 +184,32 @@ impl State {
             segment.marks = Arc::new(marks);
             segment
         });
+        let delta = Delta::of(checkpoint.unflushed);
+        let delta = delta.map_err(|cause| lalian_format::Error::damaged(&directory.path(FileName::Manifest), cause))?;
         let mut base = Base {
+            deltas: vec![delta],
             root: directory.root.clone(),
             schema: TableSchema::new(checkpoint.definition)?,
             retention: checkpoint.retention,
             segments: segments.collect(),
             current: Vec::new(),
             history: Vec::new(),
+            last_history_end: Version(0),
             ledger: Ledger::new(directory, &checkpoint.commit_lists, checkpoint.version),
             next_file: checkpoint.next_file,
             pinned: OnceLock::new(),
         };
         base.arrange();
         let (version, time, log) = (checkpoint.version, checkpoint.time, checkpoint.log);
-        Ok(Self { base: Arc::new(base), version, time, log, log_end: FIRST_OFFSET, log_records: 0 })
+        Ok(Self {
+            base: Arc::new(base),
+            version,
+            time,
+            log,
+            log_end: FIRST_OFFSET,
+            log_records: 0,
+            whole: OnceLock::new(),
+        })
     }
 
     /// Whether this is further along the table's life than `other`.
@@ -180,18 +220,21 @@ impl State {
     pub(crate) fn apply(&mut self, directory: &Directory, mut record: Record) -> Result<()> {
         let log = FileName::Log(self.log.file);
         let damaged = |cause: String| Error::from(lalian_format::Error::damaged(&directory.path(log), cause));
-        let commit = record.commit.take();
+        let (commit, rows) = (record.commit.take(), std::mem::take(&mut record.rows));
         if record != Record::default() {
             Arc::make_mut(&mut self.base).apply(directory, record).map_err(damaged)?;
+            self.log_records += 1;
         }
         if let Some(commit) = commit {
             if commit.version != self.version.next() {
                 return Err(damaged(format!("version {} follows version {}", commit.version, self.version)));
             }
             (self.version, self.time) = (commit.version, commit.time);
+            if let Some(delta) = self.deltas.last().filter(|_| !rows.is_empty()) {
+                delta.push(SmallCommit { version: commit.version, time: commit.time, rows }).map_err(damaged)?;
+            }
             self.ledger.push(commit);
         }
-        self.log_records += 1;
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lalian_format::commits::CommitRecord;
 use lalian_format::log::{self, FIRST_OFFSET, LogId, Record};
 use lalian_format::manifest::{self, Checkpoint, Retention};
 use lalian_format::{FileId, Position, Version};
@@ -109,6 +110,7 @@ impl Writer {
             time: Position::EARLIEST,
             retention: Retention::default(),
             commit_lists: Vec::new(),
+            unflushed: Vec::new(),
             log: LogId { file: FileId(0), salt: 0 },
             next_file: FileId(1),
         };
@@ -168,6 +170,21 @@ impl Writer {
     }
 }
 
+/// A state that has been logged, and may not be synced or published yet.
+#[must_use]
+pub(crate) struct Unsettled {
+    pub(crate) state: Arc<State>,
+    log: Option<Arc<LogFile>>,
+}
+
+impl Unsettled {
+    pub(crate) fn settle(&self, shared: &Shared, durably: bool) -> Result<()> {
+        self.log.iter().filter(|_| durably).try_for_each(|log| log.sync_through(self.state.log_end))?;
+        shared.publish(&self.state);
+        Ok(())
+    }
+}
+
 /// One thread's turn with the writer.
 pub(crate) struct Turn<'a> {
     pub(crate) shared: &'a Shared,
@@ -200,9 +217,7 @@ impl Turn<'_> {
     /// Makes `record` durable and visible, and removes the segments that it replaces.
     /// `drafts` holds its new files, which are synced, as is their directory.
     pub(crate) fn commit(&mut self, record: Record, drafts: &Drafts) -> Result<()> {
-        if self.state().log_end > LONGEST_LOG_BYTES || self.state().log_records >= MOST_LOG_RECORDS {
-            self.checkpoint()?;
-        }
+        self.checkpoint_if_due()?;
         let directory = &self.shared.directory;
         let files = |ids: &mut dyn Iterator<Item = FileId>| ids.flat_map(FileName::of_segment).collect::<Vec<_>>();
         let (added, removed) =
@@ -228,6 +243,47 @@ impl Turn<'_> {
         Ok(())
     }
 
+    pub(crate) fn takes_small_commits(&self) -> bool {
+        self.writer.log.is_some() && !self.state().schema.rules().rewrites_on_write
+    }
+
+    /// Logs a commit that carries its rows. It is neither durable nor visible until [`Turn::release`] is settled.
+    pub(crate) fn commit_small(&mut self, commit: CommitRecord, rows: Vec<u8>) -> Result<()> {
+        self.checkpoint_if_due()?;
+        let log = self.writer.log.as_ref().ok_or_else(|| Error::internal("a small commit has no log"))?;
+        let record = Record { commit: Some(commit), rows: rows.into(), ..Record::default() };
+        let (encoded, mut next) = (log.encode(&record)?, State::clone(&self.writer.tip));
+        if self.shared.options.durable {
+            log.reserve(encoded.len())?;
+        }
+        next.log_end = log.append(&encoded)?;
+        next.apply(&self.shared.directory, record).map_err(|error| log.fail(error))?;
+        self.writer.tip = Arc::new(next);
+        Ok(())
+    }
+
+    /// Ends the turn. Other threads can then add their commits to the sync that this one's need.
+    pub(crate) fn release(self) -> Unsettled {
+        Unsettled { state: self.writer.tip.clone(), log: self.writer.log.clone() }
+    }
+
+    /// Sends new small commits to a new delta, so that those so far can be flushed in peace.
+    pub(crate) fn freeze_delta(&mut self) {
+        if self.state().deltas.last().is_some_and(|delta| delta.last_version().is_some()) {
+            let mut next = State::clone(self.state());
+            Arc::make_mut(&mut next.base).deltas.push(Arc::default());
+            self.writer.tip = Arc::new(next);
+        }
+    }
+
+    /// The rows that are not flushed yet do not count, since a checkpoint would only copy them.
+    pub(crate) fn checkpoint_if_due(&mut self) -> Result<()> {
+        let state = self.state();
+        let is_long =
+            state.log_end > LONGEST_LOG_BYTES && state.log_end > LONGEST_LOG_BYTES + state.unflushed_bytes() as u64;
+        if is_long || state.log_records >= MOST_LOG_RECORDS { self.checkpoint() } else { Ok(()) }
+    }
+
     fn advance(&mut self, state: State) {
         self.writer.tip = Arc::new(state);
         self.shared.publish(&self.writer.tip);
@@ -247,6 +303,7 @@ impl Turn<'_> {
             time: state.time,
             retention: state.retention.clone(),
             commit_lists: state.ledger.checkpoint(state.version, self.shared.new_file_id(), &drafts)?,
+            unflushed: state.deltas.iter().flat_map(|delta| delta.commits_after(Version(0))).collect(),
             log: log_id,
             next_file: self.shared.new_file_id(),
         };
@@ -256,7 +313,13 @@ impl Turn<'_> {
         drafts.create(FileName::ManifestDraft, &bytes)?.sync()?;
         directory.sync()?;
         let (checkpoint, segments) = manifest::decode(directory.path(FileName::Manifest).into(), bytes.into())?;
-        let next = State::from_checkpoint(directory, checkpoint, segments, Some(state))?;
+        let mut next = State::from_checkpoint(
+            directory,
+            Checkpoint { unflushed: Vec::new(), ..checkpoint },
+            segments,
+            Some(state),
+        )?;
+        Arc::make_mut(&mut next.base).deltas = state.deltas.clone();
 
         before_commit_point();
         drafts.keep(|_| true);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use lalian_format::Version;
 use lalian_format::commits::{CommitRecord, Counts};
+use lalian_format::inline::{InlineEvent, put_values};
 use lalian_format::log::Record;
 use lalian_format::marks::NewMarks;
 use lalian_format::segment::array_bytes;
@@ -15,10 +16,12 @@ pub(crate) use super::plan::Plan;
 use super::plan::Planner;
 use super::rows::{Numbers, Rows};
 use super::sort::{Runs, Sorter, sort};
+use crate::compaction::flush::flush_in_turn;
 use crate::compaction::rewrite_marked;
 use crate::kernel::order::Slot;
 use crate::options::Size;
 use crate::slices::{KeyRange, Slicer};
+use crate::storage::delta::Keys;
 use crate::storage::directory::Drafts;
 use crate::storage::shared::Shared;
 use crate::storage::sink::Sink;
@@ -26,6 +29,8 @@ use crate::storage::state::Base;
 use crate::storage::writer::Turn;
 use crate::{Commit, Error, ErrorKind, Operation, Result, WriteOptions, pipeline};
 
+/// A load no larger goes to the log and the delta store, and makes no file.
+const LARGEST_SMALL_COMMIT: Size = Size { rows: 1000, bytes: 256 << 10 };
 /// From here on a load is worth splitting among the threads, even if it fits in one slice.
 const FEWEST_ROWS_TO_SHARE: usize = 4096;
 
@@ -51,25 +56,59 @@ pub(crate) fn load(
     };
     let (runs, origins) = sort_input(shared, intake, input)?;
 
-    let base = state.base.clone();
-    let mut slicer = Slicer::new(KeyRange::default(), shared.budget.slice);
-    runs.add_to(&mut slicer);
-    if matches!(operation, Operation::Sync | Operation::Restore) {
-        slicer.add_segments(base.current_segments())?;
-    }
-    let slices = slicer.cut(if runs.rows() >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 });
-    let blind =
-        operation == Operation::Upsert && !partial && base.schema.rules().upserts_blindly && state.version > Version(0);
+    let (size, replaces_all) = (runs.size(), matches!(operation, Operation::Sync | Operation::Restore));
+    let is_small = !replaces_all
+        && turn.takes_small_commits()
+        && size.share_of(LARGEST_SMALL_COMMIT).max(size.share_of(shared.budget.slice)) <= 1.0;
+    let blind = operation == Operation::Upsert
+        && !partial
+        && state.schema.rules().upserts_blindly
+        && state.version > Version(0);
+    let base = match () {
+        () if is_small && blind => state.base.clone(),
+        () if is_small => state.view(Keys::These(&runs.distinct_keys()?))?,
+        () => base_to_build_on(turn, options)?,
+    };
     let planner =
         Planner { base: base.clone(), operation, version: commit.version, time: commit.time, partial, blind, origins };
+    let commit = CommitRecord { counts: Counts { blind, ..Counts::default() }, ..commit };
+    if is_small {
+        let plan = planner.plan(runs.merge(&KeyRange::default())?, &KeyRange::default())?;
+        return commit_small(turn, commit, plan, options);
+    }
+    let mut slicer = Slicer::new(KeyRange::default(), shared.budget.slice);
+    runs.add_to(&mut slicer);
+    slicer.add_segments(base.current_segments().iter().filter(|_| replaces_all))?;
+    let slices = slicer.cut(if size.rows >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 });
     let plans = pipeline::map(slices.into_iter().map(Ok), shared.budget.threads, move |slice| {
         planner.plan(runs.merge(&slice)?, &slice)
     });
-    let record = Record {
-        commit: Some(CommitRecord { counts: Counts { blind, ..Counts::default() }, ..commit }),
-        ..Record::default()
-    };
-    carry_out(turn, &base, record, plans, options)
+    carry_out(turn, &base, Record { commit: Some(commit), ..Record::default() }, plans, options)
+}
+
+/// The whole table as segments. Marks can go only on those on disk, so all but a dry run flush the delta store first.
+pub(crate) fn base_to_build_on(turn: &mut Turn, options: &WriteOptions) -> Result<Arc<Base>> {
+    if !options.dry_run {
+        flush_in_turn(turn)?;
+    }
+    turn.state().view(Keys::Within(&KeyRange::default()))
+}
+
+fn commit_small(turn: &mut Turn, mut commit: CommitRecord, plan: Plan, options: &WriteOptions) -> Result<Commit> {
+    commit.counts += plan.counts;
+    let (schema, mut rows, mut values) = (&turn.state().schema, Vec::new(), Vec::new());
+    for stored in plan.rows.iter() {
+        for (row, stamp) in stored.stamps.iter().enumerate() {
+            values.clear();
+            put_values(schema.value_places().map(|place| &stored.columns[place]), row, &mut values);
+            let values = (!stamp.tombstone).then_some(values.as_slice());
+            InlineEvent { position: stamp.position, key: stored.keys.value(row), values }.put(commit.time, &mut rows);
+        }
+    }
+    if !options.dry_run {
+        turn.commit_small(commit.clone(), rows)?;
+    }
+    Ok(Commit::new(commit))
 }
 
 fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> Result<()> {
@@ -183,10 +222,9 @@ impl ClosedRows {
     }
 
     pub(crate) fn marks(self, base: &Base, version: Version) -> Vec<NewMarks> {
-        let marks = |(place, mut rows): (u32, RoaringBitmap)| {
-            rows.optimize();
-            NewMarks { segment: base.segments[place as usize].meta().id, version, rows: Arc::new(rows) }
-        };
-        self.0.into_iter().map(marks).collect()
+        self.0
+            .into_iter()
+            .map(|(place, rows)| NewMarks::all(base.segments[place as usize].meta().id, rows, version))
+            .collect()
     }
 }

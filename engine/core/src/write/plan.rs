@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BinaryArray};
 use lalian_format::commits::Counts;
 use lalian_format::index::Stamp;
-use lalian_format::key::KeysBuilder;
 use lalian_format::segment::StoredRows;
 use lalian_format::{Position, Version, fingerprint};
 
@@ -14,11 +13,11 @@ use super::fill::{InForce, fill};
 use super::intake::Origins;
 use crate::fetch::{self, Fetched};
 use crate::kernel::compare::mark_differences;
-use crate::kernel::order::{Slot, order};
+use crate::kernel::order::{Slot, compare_keys, order};
 use crate::kernel::select;
 use crate::slices::KeyRange;
 use crate::storage::state::Base;
-use crate::timeline::{Event, Sight, Timelines, hashes, probe, segments_where};
+use crate::timeline::{Event, Sight, Timelines, segments_where};
 use crate::{Error, Operation, Result};
 
 #[derive(Default)]
@@ -90,12 +89,12 @@ impl Planner {
         let keys = match &input {
             Some((chunk, starts)) if starts.len() > chunk.len() => chunk.keys().clone(),
             Some((chunk, starts)) => take_keys(chunk.keys(), starts[..starts.len() - 1].iter().copied())?,
-            None => KeysBuilder::with_capacity(0).finish()?,
+            None => BinaryArray::new_null(0),
         };
         let (lasts, tombstones) = match () {
             () if self.blind => (vec![None; keys.len()], None),
             () if self.replaces_all() => self.match_whole_slice(&keys, slice, &mut plan)?,
-            () => (self.look_up(&keys)?, None),
+            () => (self.present().look_up(&self.base, &keys)?, None),
         };
         let rows = input
             .map(|(chunk, starts)| self.plan_input(Matched { chunk, starts, lasts }, &keys, &mut plan))
@@ -106,33 +105,6 @@ impl Planner {
         };
         plan.counts.events = plan.rows.as_ref().map_or(0, |rows| rows.stamps.len() as u64);
         Ok(plan)
-    }
-
-    fn look_up(&self, keys: &BinaryArray) -> Result<Vec<Option<Event>>> {
-        let (base, sight, hashes) = (&*self.base, self.present(), hashes(keys));
-        let only_one_is_open = base.schema.rules().closes_on_write;
-        let mut lasts: Vec<Option<Event>> = vec![None; keys.len()];
-        let found = std::cell::Cell::from_mut(lasts.as_mut_slice()).as_slice_of_cells();
-        for place in sight.segments(base) {
-            let segment = &base.segments[place as usize];
-            probe(
-                segment,
-                keys,
-                &hashes,
-                |at| !only_one_is_open || found[at].get().is_none(),
-                |at, rows| {
-                    for row in rows.rev() {
-                        let event = Event { stamp: segment.stamp(row)?, segment: place, row };
-                        if sight.admits(base, &event.stamp) {
-                            found[at].set(found[at].get().filter(|other| other.rank() > event.rank()).or(Some(event)));
-                            break;
-                        }
-                    }
-                    Ok(())
-                },
-            )?;
-        }
-        Ok(lasts)
     }
 
     /// The last event of each of `keys`, and tombstones for the rows of the slice that are not among them.
@@ -149,7 +121,7 @@ impl Planner {
             let Some(last) = sight.last(base, timeline) else { continue };
             plan.current_rows += u64::from(last.is_row());
             loop {
-                match (next < keys.len()).then(|| keys.value(next).cmp(timelines.key(at))) {
+                match (next < keys.len()).then(|| compare_keys(keys.value(next), timelines.key(at))) {
                     Some(std::cmp::Ordering::Less) => next += 1,
                     Some(std::cmp::Ordering::Equal) => {
                         lasts[next] = Some(*last);
@@ -194,7 +166,8 @@ impl Planner {
         plan.counts.duplicates = (chunk.len() - candidates.len()) as u64;
 
         let (values, deletes) = (chunk.values(width), chunk.deletes());
-        let fingerprints = fingerprint::of_rows(base.schema.definition(), values);
+        // Most rows of a snapshot are unchanged, and only their values can prove it.
+        let fingerprints = (!self.replaces_all()).then(|| fingerprint::of_rows(base.schema.definition(), values));
         let rival = |candidate: &Candidate| match candidate.rival {
             Rival::None => None,
             Rival::Last => lasts[candidate.key as usize].as_ref(),
@@ -208,9 +181,8 @@ impl Planner {
                 (true, None) => stores_any_tombstone,
                 (true, Some(stored)) => stored.is_row(),
                 (false, Some(stored)) if stored.is_row() => {
-                    if fetch::fingerprint(base, stored)?
-                        .is_none_or(|known| known == fingerprints[candidate.row as usize])
-                    {
+                    let own = fingerprints.as_ref().map(|all| all[candidate.row as usize]);
+                    if own.is_none() || fetch::fingerprint(base, stored)?.is_none_or(|known| Some(known) == own) {
                         unsettled.push((at as u32, stored.slot()));
                     }
                     true
@@ -227,7 +199,15 @@ impl Planner {
         let events: Vec<&Candidate> =
             candidates.iter().zip(is_new).filter(|(_, is_new)| *is_new).map(|(c, _)| c).collect();
         plan.counts.unchanged = (candidates.len() - events.len()) as u64;
-        let mut stamps = Vec::with_capacity(events.len());
+        if events.is_empty() {
+            return Ok(None);
+        }
+        let rows = || events.iter().map(|event| event.row);
+        let (columns, mut stamps) = (select::take(values, rows())?, Vec::with_capacity(events.len()));
+        let fingerprints = match fingerprints {
+            Some(all) => rows().map(|row| all[row as usize]).collect(),
+            None => fingerprint::of_rows(base.schema.definition(), &columns),
+        };
         for (at, event) in events.iter().enumerate() {
             let (last, tombstone) = (lasts[event.key as usize].as_ref(), deletes[event.row as usize] == 1);
             let is_late = last.is_some_and(|last| event.position < last.stamp.position);
@@ -240,18 +220,10 @@ impl Planner {
                 plan.counts.updated += u64::from(had_row && !tombstone);
                 plan.counts.deleted += u64::from(had_row && tombstone);
             }
-            stamps.push(self.stamp(event.position, tombstone, fingerprints[event.row as usize], is_last));
+            stamps.push(self.stamp(event.position, tombstone, fingerprints[at], is_last));
         }
-        if events.is_empty() {
-            return Ok(None);
-        }
-        let rows: Vec<u32> = events.iter().map(|event| event.row).collect();
-        let keys = if rows.len() == chunk.len() {
-            chunk.keys().clone()
-        } else {
-            take_keys(chunk.keys(), rows.iter().copied())?
-        };
-        Ok(Some(StoredRows { columns: select::take(values, rows)?, keys, stamps }))
+        let keys = if events.len() == chunk.len() { chunk.keys().clone() } else { take_keys(chunk.keys(), rows())? };
+        Ok(Some(StoredRows { columns, keys, stamps }))
     }
 
     /// Places each row, fills it if it is partial, and keeps the last at each position.
@@ -327,9 +299,7 @@ impl Planner {
 }
 
 fn take_keys(keys: &BinaryArray, rows: impl Iterator<Item = u32>) -> Result<BinaryArray> {
-    let mut taken = KeysBuilder::with_capacity(rows.size_hint().0);
-    rows.for_each(|row| taken.push(keys.value(row as usize)));
-    Ok(taken.finish()?)
+    select::pick_bytes(&[keys], &rows.map(|row| Slot { source: 0, row }).collect::<Vec<_>>())
 }
 
 /// Orders each key's rows by position, and then as they came.
@@ -346,11 +316,11 @@ fn by_position(chunk: Chunk, starts: &[u32]) -> Result<Chunk> {
 
 /// Two sets of rows with no key in common, as one.
 pub(crate) fn merge_rows(parts: [StoredRows; 2]) -> Result<StoredRows> {
-    let (slots, mut keys) = (order(&parts.each_ref().map(|part| &part.keys)).slots, KeysBuilder::with_capacity(0));
-    slots.iter().for_each(|slot| keys.push(parts[slot.source as usize].keys.value(slot.row as usize)));
+    let keys = parts.each_ref().map(|part| &part.keys);
+    let slots = order(&keys).slots;
     Ok(StoredRows {
         columns: select::pick(&parts.each_ref().map(|part| part.columns.as_slice()), &slots)?,
-        keys: keys.finish()?,
+        keys: select::pick_bytes(&keys, &slots)?,
         stamps: slots.iter().map(|slot| parts[slot.source as usize].stamps[slot.row as usize]).collect(),
     })
 }

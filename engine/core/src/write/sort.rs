@@ -6,23 +6,23 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, BinaryArray, RecordBatch};
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Schema};
 
 use super::chunk::Chunk;
-use crate::kernel::order::order;
+use crate::kernel::order::{distinct_keys, order};
 use crate::kernel::select;
+use crate::options::Size;
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::directory::{Drafts, FileName};
 use crate::storage::shared::Shared;
 use crate::{Result, pipeline};
 
 pub(super) fn sort(chunk: Chunk) -> Result<Chunk> {
-    let rows = order(&[chunk.keys()]).slots.into_iter().map(|slot| slot.row).collect();
-    Ok(Chunk { arrays: select::take(&chunk.arrays, rows)? })
+    Ok(Chunk { arrays: select::pick(&[&chunk.arrays], &order(&[chunk.keys()]).slots)? })
 }
 
 /// Sorted runs, in the order that their rows arrived.
@@ -30,8 +30,13 @@ pub(super) fn sort(chunk: Chunk) -> Result<Chunk> {
 pub(super) struct Runs(Vec<Chunk>);
 
 impl Runs {
-    pub(super) fn rows(&self) -> usize {
-        self.0.iter().map(Chunk::len).sum()
+    pub(super) fn size(&self) -> Size {
+        let sizes = self.0.iter().map(Chunk::size);
+        Size { rows: sizes.clone().map(|size| size.rows).sum(), bytes: sizes.map(|size| size.bytes).sum() }
+    }
+
+    pub(super) fn distinct_keys(&self) -> Result<BinaryArray> {
+        distinct_keys(&self.0.iter().map(Chunk::keys).collect::<Vec<_>>())
     }
 
     pub(super) fn add_to(&self, slicer: &mut Slicer) {

@@ -1,0 +1,161 @@
+//! A key-value store that remembers everything. It is a table of the columns `key` and `value`, and needs no Arrow.
+//!
+//! ```
+//! use lalian::Store;
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("settings");
+//! let store = Store::open_or_create(path)?;
+//! let first = store.put("theme", "light")?;
+//! store.put("theme", "dark")?;
+//!
+//! assert_eq!(store.get("theme")?.unwrap(), b"dark");
+//! assert_eq!(store.snapshot()?.at_version(first.version())?.get("theme")?.unwrap(), b"light");
+//! assert_eq!(store.history("theme")?.len(), 2);
+//! # Ok::<(), lalian::Error>(())
+//! ```
+
+mod batch;
+mod point;
+mod range;
+mod snapshot;
+mod transaction;
+mod watch;
+
+use std::ops::RangeBounds;
+use std::path::Path;
+
+pub use self::batch::{Batch, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+pub use self::range::{Entries, Entry};
+pub use self::snapshot::{Revision, StoreSnapshot};
+pub use self::transaction::Transaction;
+pub use self::watch::{Change, Changes, Watch};
+use crate::{Commit, Error, ErrorKind, Options, Result, Table, TableSpec, WriteOptions};
+
+/// A handle to a key-value store. Clones share it, and can be used from any thread.
+///
+/// Every write is one commit, with the guarantees of a [`Table`]'s. For other settings, such as text keys, a larger
+/// cache or commits that are not synced, open the table through [`Options`] and convert it with `Store::try_from`.
+#[derive(Debug, Clone)]
+pub struct Store {
+    table: Table,
+}
+
+/// The value that [`Store::compare_and_swap`] found in place of the expected one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// The key's value, or `None` if it has none.
+    pub current: Option<Vec<u8>>,
+}
+
+impl TryFrom<Table> for Store {
+    type Error = Error;
+
+    fn try_from(table: Table) -> Result<Self> {
+        point::check_shape(&table.schema()?).map_err(|error| error.at(table.path().display()))?;
+        Ok(Self { table })
+    }
+}
+
+impl Store {
+    /// Opens an existing store.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open_store(path)
+    }
+
+    /// Opens a store, or creates one of bytes if the directory is empty or absent.
+    pub fn open_or_create(path: impl AsRef<Path>) -> Result<Self> {
+        match Self::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Options::new().open_or_create(path, &TableSpec::store())?.try_into()
+            }
+            opened => opened,
+        }
+    }
+
+    /// The table that this is, for scans into Arrow, compaction and the rest.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The store as it is now. From that, [`StoreSnapshot::at_version`] and [`StoreSnapshot::as_of`] reach the past.
+    #[inline]
+    pub fn snapshot(&self) -> Result<StoreSnapshot> {
+        StoreSnapshot::new(self.table.snapshot()?)
+    }
+
+    /// The value of `key`.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        self.snapshot()?.get(key)
+    }
+
+    /// See [`StoreSnapshot::range`].
+    pub fn range<K: AsRef<[u8]>>(&self, range: impl RangeBounds<K>) -> Result<Entries> {
+        Ok(self.snapshot()?.range(range))
+    }
+
+    /// See [`StoreSnapshot::prefix`].
+    pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Result<Entries> {
+        Ok(self.snapshot()?.prefix(prefix))
+    }
+
+    /// See [`StoreSnapshot::history`].
+    pub fn history(&self, key: impl AsRef<[u8]>) -> Result<Vec<Revision>> {
+        self.snapshot()?.history(key)
+    }
+
+    /// Sets the value of `key`. [`Commit::changed`] says whether it had another before.
+    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Commit> {
+        self.table
+            .handle
+            .write(|turn| batch::commit(turn, &[(key.as_ref(), Some(value.as_ref()))], &WriteOptions::new()))
+    }
+
+    /// Ends the value of `key`, whose history stays. [`Commit::changed`] says whether it had one.
+    pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<Commit> {
+        self.table.handle.write(|turn| batch::commit(turn, &[(key.as_ref(), None)], &WriteOptions::new()))
+    }
+
+    /// Applies all of `batch` in one commit. `options` give it a time, a label, or text such as who and why.
+    pub fn write(&self, batch: &Batch, options: &WriteOptions) -> Result<Commit> {
+        let writes = batch.writes();
+        self.table.handle.write(|turn| batch::commit(turn, &writes, options))
+    }
+
+    /// Sets the value of `key` to `new` only if it is `expected` now. `None` stands for no value.
+    pub fn compare_and_swap(
+        &self,
+        key: impl AsRef<[u8]>,
+        expected: Option<&[u8]>,
+        new: Option<&[u8]>,
+    ) -> Result<Result<Commit, Mismatch>> {
+        self.table.handle.write(|turn| match StoreSnapshot::of_turn(turn)?.get(&key)? {
+            current if current.as_deref() == expected => {
+                batch::commit(turn, &[(key.as_ref(), new)], &WriteOptions::new()).map(Ok)
+            }
+            current => Ok(Err(Mismatch { current })),
+        })
+    }
+
+    /// Begins an optimistic transaction. It holds no lock, and dropping it discards its writes.
+    pub fn transaction(&self) -> Result<Transaction> {
+        Ok(Transaction::new(self.clone(), self.snapshot()?))
+    }
+
+    /// A feed of the commits after `version`, in order and with no gap, whichever process makes them.
+    /// It fails if they have expired.
+    pub fn watch(&self, version: u64) -> Result<Watch> {
+        Watch::new(self.table.handle.shared.clone(), version)
+    }
+
+    /// See [`Table::flush`].
+    pub fn flush(&self) -> Result<()> {
+        self.table.flush()
+    }
+
+    /// See [`Table::close`].
+    pub fn close(self) -> Result<()> {
+        self.table.close()
+    }
+}

@@ -1,0 +1,139 @@
+//! Entries in key order, from either end, a few at a time at first and then more.
+
+use std::collections::VecDeque;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use super::point::{self, VALUE, encode_key};
+use super::snapshot::StoreSnapshot;
+use crate::Result;
+use crate::slices::KeyRange;
+use crate::storage::delta::Keys;
+use crate::storage::state::Base;
+use crate::timeline::{Event, Timelines};
+
+const FIRST_STEP_ROWS: u32 = 16;
+const LONGEST_STEP_ROWS: u32 = 4096;
+
+/// A key and its value.
+pub type Entry = (Vec<u8>, Vec<u8>);
+
+pub(super) fn of_bounds<K: AsRef<[u8]>>(range: &impl RangeBounds<K>) -> KeyRange {
+    let before = |key: &K| encode_key(key.as_ref());
+    let after = |key: &K| KeyRange::with_prefix(&before(key)).end;
+    let start = match range.start_bound() {
+        Bound::Included(key) => before(key),
+        Bound::Excluded(key) => after(key).unwrap_or_default(),
+        Bound::Unbounded => Vec::new(),
+    };
+    match range.end_bound() {
+        Bound::Included(key) => KeyRange { start, end: after(key) },
+        Bound::Excluded(key) => KeyRange { start, end: Some(before(key)) },
+        Bound::Unbounded => KeyRange { start, end: None },
+    }
+}
+
+pub(super) fn of_prefix(prefix: &[u8]) -> KeyRange {
+    let encoded = encode_key(prefix);
+    // Without the two bytes that end a key.
+    KeyRange::with_prefix(&encoded[..encoded.len() - 2])
+}
+
+/// The entries of a range. It ends at the first error.
+#[derive(Debug)]
+#[must_use]
+pub struct Entries {
+    snapshot: StoreSnapshot,
+    /// What lies between the two ends.
+    unread: Option<KeyRange>,
+    step_rows: u32,
+    /// Values are read only as they are handed out, since each may be large.
+    front: VecDeque<Found>,
+    back: VecDeque<Found>,
+}
+
+type Found = (Vec<u8>, Event, Arc<Base>);
+
+impl Entries {
+    pub(super) fn new(snapshot: StoreSnapshot, range: KeyRange) -> Self {
+        Self {
+            snapshot,
+            unread: Some(range),
+            step_rows: FIRST_STEP_ROWS,
+            front: VecDeque::new(),
+            back: VecDeque::new(),
+        }
+    }
+
+    /// The key at which the next step ends: the nearest that any source has a step's length away.
+    fn step_end(&self, unread: &KeyRange, from_end: bool) -> Result<Option<Vec<u8>>> {
+        let state = &self.snapshot.table.state;
+        let unflushed =
+            state.deltas.iter().filter_map(|delta| delta.nth_key(unread, self.step_rows as usize, from_end));
+        let mut ends: Vec<Vec<u8>> = unflushed.map(Vec::from).collect();
+        for segment in self.snapshot.sight.segments(state).into_iter().map(|place| &state.segments[place as usize]) {
+            let rows = if segment.overlaps(unread) { segment.rows_in(unread)? } else { continue };
+            if rows.len() > self.step_rows as usize {
+                let row = if from_end { rows.end - 1 - self.step_rows } else { rows.start + self.step_rows };
+                ends.push(segment.index()?.keys(row..row + 1)?.value(0).to_vec());
+            }
+        }
+        Ok(if from_end { ends.into_iter().max() } else { ends.into_iter().min() })
+    }
+
+    fn step(&mut self, mut slice: KeyRange, from_end: bool) -> Result<VecDeque<Found>> {
+        if let Some(key) = self.step_end(&slice, from_end)? {
+            let mut rest = slice.clone();
+            match from_end {
+                true => (slice.start, rest.end) = (key.clone(), Some(key)),
+                false => {
+                    slice.end = KeyRange::with_prefix(&key).end;
+                    rest.start = slice.end.clone().unwrap_or_default();
+                }
+            }
+            self.unread = Some(rest);
+        }
+        self.step_rows = (self.step_rows * 4).min(LONGEST_STEP_ROWS);
+        let (base, sight) = (self.snapshot.table.state.view(Keys::Within(&slice))?, self.snapshot.sight);
+        let timelines = Timelines::of_range(&base, &sight.segments(&base), &slice)?;
+        let found = |(at, timeline)| {
+            Some((
+                point::decode_key(timelines.key(at)),
+                *sight.last(&base, timeline).filter(|e| e.is_row())?,
+                base.clone(),
+            ))
+        };
+        Ok(timelines.iter().enumerate().filter_map(found).collect())
+    }
+
+    fn take_entry(&mut self, from_end: bool) -> Result<Option<Entry>> {
+        while (if from_end { &self.back } else { &self.front }).is_empty()
+            && let Some(unread) = self.unread.take()
+        {
+            *(if from_end { &mut self.back } else { &mut self.front }) = self.step(unread, from_end)?;
+        }
+        let found = match from_end {
+            true => self.back.pop_back().or_else(|| self.front.pop_back()),
+            false => self.front.pop_front().or_else(|| self.back.pop_front()),
+        };
+        found.map(|(key, event, base)| Ok((key, point::bytes_of(&base, &event, VALUE)?))).transpose()
+    }
+
+    fn advance(&mut self, from_end: bool) -> Option<Result<Entry>> {
+        self.take_entry(from_end).inspect_err(|_| (self.unread, self.front, self.back) = Default::default()).transpose()
+    }
+}
+
+impl Iterator for Entries {
+    type Item = Result<Entry>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.advance(false)
+    }
+}
+
+impl DoubleEndedIterator for Entries {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.advance(true)
+    }
+}

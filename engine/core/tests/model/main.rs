@@ -1,0 +1,42 @@
+//! Seeded random operations on a table and on a plain oracle, with every kind of read compared.
+//!
+//! `LALIAN_SEEDS=0..5000` runs other seeds.
+#![expect(clippy::unwrap_used, reason = "test code")]
+
+mod oracle;
+mod reads;
+mod run;
+#[path = "../support/mod.rs"]
+mod support;
+
+use lalian::Mode;
+
+fn seeds(default: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let given = std::env::var("LALIAN_SEEDS").ok();
+    given
+        .as_deref()
+        .and_then(|text| text.split_once(".."))
+        .map_or(default, |(a, b)| a.parse().unwrap()..b.parse().unwrap())
+}
+
+fn play(mode: Mode) {
+    for seed in seeds(0..10) {
+        println!("seed {seed}");
+        run::Run::new(seed, mode).play(40);
+    }
+}
+
+#[test]
+fn merge_on_write_agrees_with_the_oracle() {
+    play(Mode::MergeOnWrite);
+}
+
+#[test]
+fn merge_on_read_agrees_with_the_oracle() {
+    play(Mode::MergeOnRead);
+}
+
+#[test]
+fn copy_on_write_agrees_with_the_oracle() {
+    play(Mode::CopyOnWrite);
+}

@@ -1,0 +1,195 @@
+//! What a table means, with no thought of speed: a list of events for each key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub type Key = (String, i64);
+/// The columns other than the key, in their printed form. One that is absent is NULL.
+pub type Row = BTreeMap<String, String>;
+pub type State = BTreeMap<Key, Row>;
+
+#[derive(Debug, Clone)]
+pub struct Event {
+    pub position: i64,
+    pub version: u64,
+    pub row: Option<Row>,
+}
+
+pub struct Interval {
+    pub key: Key,
+    pub row: Row,
+    pub start: i64,
+    pub end: Option<(i64, &'static str)>,
+    pub version: u64,
+}
+
+/// One row of an upsert.
+pub struct Input {
+    pub key: Key,
+    pub row: Row,
+    /// The columns that it leaves as they are.
+    pub unsent: BTreeSet<String>,
+    pub is_delete: bool,
+    /// Its own, in a sequence table.
+    pub position: Option<i64>,
+}
+
+#[derive(Default, Clone)]
+pub struct Oracle {
+    pub has_sequence: bool,
+    pub ignores_loaded: bool,
+    /// The time of each commit that has one.
+    pub times: Vec<Option<i64>>,
+    /// Each rollback's target, and its own version.
+    pub rollbacks: Vec<(u64, u64)>,
+    pub events: BTreeMap<Key, Vec<Event>>,
+}
+
+impl Oracle {
+    pub fn version(&self) -> u64 {
+        self.times.len() as u64
+    }
+
+    pub fn stands(&self, version: u64, seen: u64) -> bool {
+        version <= seen && !self.rollbacks.iter().any(|&(target, own)| target < version && version < own && own <= seen)
+    }
+
+    pub fn identical(&self, a: Option<&Row>, b: Option<&Row>) -> bool {
+        let compared = |row: &Row| {
+            row.clone().into_iter().filter(|(name, _)| !self.ignores_loaded || name != "loaded").collect::<Row>()
+        };
+        a.map(compared) == b.map(compared)
+    }
+
+    /// The last event at each position, dated from the first of the identical ones that lead up to it.
+    fn timeline(&self, key: &Key, seen: u64) -> Vec<Event> {
+        let mut last: BTreeMap<i64, Event> = BTreeMap::new();
+        for event in self.events.get(key).into_iter().flatten().filter(|event| self.stands(event.version, seen)) {
+            let repeated =
+                last.get(&event.position).filter(|earlier| self.identical(earlier.row.as_ref(), event.row.as_ref()));
+            last.insert(
+                event.position,
+                Event { version: repeated.map_or(event.version, |e| e.version), ..event.clone() },
+            );
+        }
+        last.into_values().collect()
+    }
+
+    fn in_force(&self, key: &Key, as_of: i64, seen: u64) -> Option<Event> {
+        self.timeline(key, seen).into_iter().rfind(|event| event.position <= as_of)
+    }
+
+    fn last(&self, key: &Key) -> Option<Event> {
+        self.in_force(key, i64::MAX, self.version())
+    }
+
+    pub fn scan(&self, as_of: Option<i64>, seen: u64) -> State {
+        let row = |key: &Key| Some((key.clone(), self.in_force(key, as_of.unwrap_or(i64::MAX), seen)?.row?));
+        self.events.keys().filter_map(row).collect()
+    }
+
+    pub fn present(&self) -> State {
+        self.scan(None, self.version())
+    }
+
+    pub fn history(&self, seen: u64) -> Vec<Interval> {
+        let mut intervals = Vec::new();
+        for key in self.events.keys() {
+            let mut kept = self.timeline(key, seen);
+            kept.dedup_by(|later, earlier| self.identical(earlier.row.as_ref(), later.row.as_ref()));
+            for (at, event) in kept.iter().enumerate() {
+                let end = kept
+                    .get(at + 1)
+                    .map(|next| (next.position, if next.row.is_some() { "updated" } else { "deleted" }));
+                let interval =
+                    |row| Interval { key: key.clone(), row, start: event.position, end, version: event.version };
+                intervals.extend(event.row.clone().map(interval));
+            }
+        }
+        intervals
+    }
+
+    pub fn diff(&self, old: &State, new: &State) -> Vec<(Key, Row, &'static str)> {
+        let mut changes = Vec::new();
+        for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let mut report = |row: &Row, kind| changes.push((key.clone(), row.clone(), kind));
+            match (old.get(key), new.get(key)) {
+                (before, after) if self.identical(before, after) => {}
+                (Some(before), Some(after)) => {
+                    report(before, "update_preimage");
+                    report(after, "update_postimage");
+                }
+                (before, after) => before
+                    .or(after)
+                    .into_iter()
+                    .for_each(|row| report(row, if after.is_some() { "insert" } else { "delete" })),
+            }
+        }
+        changes
+    }
+
+    fn commit(&mut self, at: i64, events: BTreeMap<(Key, i64), Option<Row>>) {
+        let before = self.clone();
+        self.times.push(Some(at));
+        for ((key, position), row) in events {
+            let stored = before.in_force(&key, position, before.version());
+            let repeats = match stored {
+                Some(stored) if !self.has_sequence || stored.position == position => {
+                    self.identical(stored.row.as_ref(), row.as_ref())
+                }
+                _ => !self.has_sequence && row.is_none(),
+            };
+            if !repeats {
+                let version = self.version();
+                self.events.entry(key).or_default().push(Event { position, version, row });
+            }
+        }
+    }
+
+    pub fn upsert(&mut self, at: i64, mut inputs: Vec<Input>) {
+        inputs.sort_by_key(|input| input.position);
+        let mut pending: BTreeMap<(Key, i64), Option<Row>> = BTreeMap::new();
+        for Input { key, mut row, unsent, is_delete, position } in inputs {
+            let position = position.unwrap_or(at);
+            let stored = self.in_force(&key, position, self.version()).map(|event| (event.position, event.row));
+            let own = pending
+                .iter()
+                .rfind(|((other, _), _)| *other == key)
+                .map(|((_, position), row)| (*position, row.clone()));
+            let in_force = stored.into_iter().chain(own).max_by_key(|(position, _)| *position).and_then(|(_, row)| row);
+            row.retain(|name, _| !unsent.contains(name));
+            row.extend(in_force.into_iter().flatten().filter(|(name, _)| unsent.contains(name)));
+            pending.insert((key, position), (!is_delete).then_some(row));
+        }
+        self.commit(at, pending);
+    }
+
+    /// Where an event must go to change the present.
+    fn after(&self, key: &Key, at: i64) -> i64 {
+        self.last(key).filter(|_| self.has_sequence).map_or(at, |last| at.max(last.position + 1))
+    }
+
+    pub fn delete(&mut self, at: i64, keys: &[Key]) {
+        let present = self.present();
+        self.commit(
+            at,
+            keys.iter()
+                .filter(|key| present.contains_key(key))
+                .map(|key| ((key.clone(), self.after(key, at)), None))
+                .collect(),
+        );
+    }
+
+    pub fn sync(&mut self, at: i64, wanted: &State, position_of: impl Fn(&Row) -> Option<i64>) {
+        let (present, mut events) = (self.present(), BTreeMap::new());
+        for key in present.keys().filter(|key| !wanted.contains_key(key)) {
+            events.insert((key.clone(), self.after(key, at)), None);
+        }
+        for (key, row) in wanted {
+            let own = position_of(row).filter(|&own| self.last(key).is_none_or(|last| own > last.position));
+            if own.is_some() || !self.identical(present.get(key), Some(row)) {
+                events.insert((key.clone(), own.unwrap_or(self.after(key, at))), Some(row.clone()));
+            }
+        }
+        self.commit(at, events);
+    }
+}

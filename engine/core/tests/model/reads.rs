@@ -1,0 +1,129 @@
+//! Compares each kind of read with the oracle's answer.
+
+use lalian::{Comparison, HistoryOptions, ScanOptions, Snapshot, Value};
+
+use crate::oracle::{Key, State};
+use crate::run::{Run, SECOND, printed_time, time};
+use crate::support::{Cells, cells, cells_of};
+
+fn values(key: &Key) -> [Value; 2] {
+    [key.0.as_str().into(), key.1.into()]
+}
+
+fn with(mut row: Cells, more: impl IntoIterator<Item = Option<String>>) -> Cells {
+    row.extend(more);
+    row
+}
+
+impl Run {
+    pub fn check_some_reads(&mut self) {
+        [Self::check_scan, Self::check_history, Self::check_diff, Self::check_held][self.random.usize(..4)](self);
+        self.check_get();
+        assert_eq!(cells(self.now().scan(&ScanOptions::new())), self.rows(&self.oracle.present()));
+    }
+
+    pub fn check_all_reads(&mut self) {
+        for check in [Self::check_scan, Self::check_history, Self::check_diff, Self::check_changes, Self::check_held] {
+            check(self);
+        }
+        let versions = self.now().commits().map(|commit| commit.unwrap().at());
+        assert!(versions.eq(self.oracle.times.iter().map(|at| at.map(time))));
+    }
+
+    fn now(&self) -> Snapshot {
+        self.table.snapshot().unwrap()
+    }
+
+    fn rows(&self, state: &State) -> Vec<Cells> {
+        state.iter().map(|(key, row)| self.cells(key, row)).collect()
+    }
+
+    pub fn some_version(&mut self) -> u64 {
+        if self.random.bool() { self.oracle.version() } else { self.random.u64(0..=self.oracle.version()) }
+    }
+
+    fn some_snapshot(&mut self) -> (Snapshot, State) {
+        let as_of = self.random.bool().then(|| self.random.i64(0..=self.clock / SECOND + 3) * SECOND);
+        let version = self.some_version();
+        let snapshot = self.now().at_version(version).unwrap();
+        (
+            as_of.map_or(snapshot.clone(), |micros| snapshot.as_of(time(micros)).unwrap()),
+            self.oracle.scan(as_of, version),
+        )
+    }
+
+    fn check_scan(&mut self) {
+        let ((snapshot, mut wanted), unordered, key) = (self.some_snapshot(), self.random.bool(), self.some_key());
+        assert_eq!(snapshot.count().unwrap(), wanted.len() as u64);
+        let mut options = ScanOptions::new().unordered(unordered);
+        if self.random.bool() {
+            options = options.filter("text", Comparison::GreaterOrEqual, "a");
+            wanted.retain(|_, row| row.get("text").is_some_and(|text| text.as_str() >= "a"));
+        }
+        if self.random.bool() {
+            options = options.filter("code", Comparison::Equal, &key.0).filter("n", Comparison::LessOrEqual, key.1);
+            wanted.retain(|other, _| other.0 == key.0 && other.1 <= key.1);
+        }
+        let (mut found, mut wanted) = (cells(snapshot.scan(&options)), self.rows(&wanted));
+        if unordered {
+            found.sort();
+            wanted.sort();
+        }
+        assert_eq!(found, wanted);
+    }
+
+    fn check_get(&mut self) {
+        let ((snapshot, wanted), key) = (self.some_snapshot(), self.some_key());
+        let found = snapshot.get(values(&key)).unwrap().map(|row| cells_of(&row).remove(0));
+        assert_eq!(found, wanted.get(&key).map(|row| self.cells(&key, row)));
+    }
+
+    fn check_history(&mut self) {
+        let (version, key) = (self.some_version(), self.random.bool().then(|| self.some_key()));
+        let intervals = self
+            .oracle
+            .history(version)
+            .into_iter()
+            .filter(|interval| key.as_ref().is_none_or(|key| *key == interval.key));
+        let wanted = intervals.map(|interval| {
+            let (end, state) =
+                (interval.end.map(|end| printed_time(end.0)), interval.end.map_or("current", |end| end.1));
+            let added =
+                [Some(printed_time(interval.start)), end, Some(state.into()), Some(interval.version.to_string())];
+            with(self.cells(&interval.key, &interval.row), added)
+        });
+        let options = key.iter().fold(HistoryOptions::new(), |options, key| options.key(values(key)));
+        assert_eq!(cells(self.now().at_version(version).unwrap().history(&options)), wanted.collect::<Vec<_>>());
+    }
+
+    fn diff(&self, old: &State, new: &State) -> Vec<Cells> {
+        self.oracle
+            .diff(old, new)
+            .into_iter()
+            .map(|(key, row, kind)| with(self.cells(&key, &row), [Some(kind.into())]))
+            .collect()
+    }
+
+    fn check_diff(&mut self) {
+        let ((old, old_rows), (new, new_rows)) = (self.some_snapshot(), self.some_snapshot());
+        assert_eq!(cells(new.diff(&old)), self.diff(&old_rows, &new_rows));
+    }
+
+    fn check_changes(&mut self) {
+        let (since, at) = (self.some_version().min(self.some_version()), |version| self.oracle.scan(None, version));
+        let of_version = |version: u64| {
+            self.diff(&at(version - 1), &at(version)).into_iter().map(move |row| with(row, [Some(version.to_string())]))
+        };
+        let mut found = cells(self.now().changes(since));
+        found.iter_mut().for_each(|row| drop(row.pop()));
+        assert_eq!(found, (since + 1..=self.oracle.version()).flat_map(of_version).collect::<Vec<_>>());
+    }
+
+    fn check_held(&mut self) {
+        if self.held.len() > 2 {
+            let (snapshot, wanted) = self.held.swap_remove(self.random.usize(..self.held.len()));
+            assert_eq!(cells(snapshot.scan(&ScanOptions::new())), wanted);
+        }
+        self.held.push((self.now(), self.rows(&self.oracle.present())));
+    }
+}

@@ -1,0 +1,262 @@
+//! The writes and the upkeep of one seeded run.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use lalian::arrow_array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use lalian::{
+    Alteration, ColumnType, Commit, ErrorKind, Mode, Options, Rows, Snapshot, Table, TableSpec, WriteOptions,
+};
+
+use crate::oracle::{Input, Key, Oracle, Row, State};
+use crate::support::{Cells, MODES, TestDisk, interleaved};
+
+const TEXTS: [&str; 6] = ["", "-", "a", "ab", "铜管", "two\nlines"];
+
+/// Times are seconds into the first hour of 1970.
+pub fn printed_time(seconds: i64) -> String {
+    let (whole, micros) = (seconds.div_euclid(SECOND), seconds.rem_euclid(SECOND));
+    let fraction = if micros == 0 { String::new() } else { format!(".{micros:06}") };
+    format!("1970-01-01T00:{:02}:{:02}{fraction}Z", whole / 60, whole % 60)
+}
+
+pub const SECOND: i64 = 1_000_000;
+
+pub fn time(micros: i64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_micros(micros as u64)
+}
+
+fn position_of(row: &Row) -> Option<i64> {
+    row.get("changed")
+        .map(|text| (text[14..16].parse::<i64>().unwrap() * 60 + text[17..19].parse::<i64>().unwrap()) * SECOND)
+}
+
+pub struct Run {
+    pub random: fastrand::Rng,
+    pub oracle: Oracle,
+    pub table: Table,
+    /// The columns after the two of the key.
+    pub columns: Vec<&'static str>,
+    pub clock: i64,
+    /// Old snapshots, with what they must still read.
+    pub held: Vec<(Snapshot, Vec<Cells>)>,
+    options: Options,
+    disk: Arc<TestDisk>,
+    key_count: i64,
+    _folder: tempfile::TempDir,
+}
+
+impl Run {
+    pub fn new(seed: u64, mode: Mode) -> Self {
+        let (mut random, folder, (disk, options)) =
+            (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap(), TestDisk::options());
+        let oracle = Oracle { has_sequence: seed % 2 == 1, ignores_loaded: random.bool(), ..Oracle::default() };
+        let mut spec = TableSpec::new()
+            .column("code", ColumnType::String)
+            .column("n", ColumnType::Int64)
+            .key(["code", "n"])
+            .mode(mode);
+        let mut columns =
+            vec![("text", ColumnType::String), ("amount", ColumnType::Float64), ("loaded", ColumnType::Int32)];
+        columns.push(("tags", "list<int8>".parse().unwrap()));
+        if oracle.has_sequence {
+            columns.push(("changed", ColumnType::TimestampTz));
+            spec = spec.sequence("changed");
+        }
+        spec = columns.iter().fold(spec.ignore(oracle.ignores_loaded.then_some("loaded")), |spec, (name, ty)| {
+            spec.column(*name, ty.clone())
+        });
+        // Small enough, mostly, that loads split into slices and segments, and spill.
+        let options = options.segment_rows([5, 16, 60, 100_000][random.usize(..4)]).threads(random.usize(1..=3));
+        let options = options.memory_bytes([3000, 20_000, 1 << 30][random.usize(..3)]);
+        let table = options.create(folder.path().join("t"), &spec).unwrap();
+        let (columns, key_count) = (columns.into_iter().map(|(name, _)| name).collect(), [2, 8, 30][random.usize(..3)]);
+        Self {
+            random,
+            oracle,
+            table,
+            columns,
+            clock: 10 * SECOND,
+            held: Vec::new(),
+            options,
+            disk,
+            key_count,
+            _folder: folder,
+        }
+    }
+
+    pub fn play(&mut self, steps: usize) {
+        for _ in 0..steps {
+            match self.random.usize(..20) {
+                0 => self.reopen(),
+                1 => _ = self.table.compact().unwrap(),
+                2 => _ = self.table.compact_full().unwrap(),
+                3 => self.compact_under_writes(),
+                5 => self.table.checkpoint().unwrap(),
+                4 => self.alter(),
+                _ => self.write(),
+            }
+            self.check_some_reads();
+        }
+        self.reopen();
+        self.check_all_reads();
+    }
+
+    fn reopen(&mut self) {
+        let reopened = self.options.open(self.table.path()).unwrap();
+        std::mem::replace(&mut self.table, reopened).close().unwrap();
+    }
+
+    fn compact_under_writes(&mut self) {
+        let (disk, table, stride) = (self.disk.clone(), self.table.clone(), self.random.usize(1..5));
+        let mut writes_left = 8;
+        interleaved(
+            &disk,
+            move || _ = table.compact_full().unwrap(),
+            |step| {
+                if step % stride == 0 && writes_left > 0 {
+                    writes_left -= 1;
+                    if self.random.usize(..15) == 0 {
+                        self.alter()
+                    } else {
+                        self.write()
+                    }
+                    self.check_some_reads();
+                }
+            },
+        );
+    }
+
+    fn alter(&mut self) {
+        let alteration = Alteration::new().mode(MODES[self.random.usize(..3)]);
+        self.table.alter(&alteration, &WriteOptions::new()).unwrap();
+        self.oracle.times.push(None);
+    }
+
+    fn write(&mut self) {
+        self.clock += [0, 1, 1, 3][self.random.usize(..4)] * SECOND;
+        let before = self.oracle.present();
+        let commit = match self.random.usize(..10) {
+            0 => self.delete(),
+            1..4 => self.sync(),
+            kind => self.upsert(kind < 6),
+        };
+        self.check_counts(&commit, &before);
+    }
+
+    fn check_counts(&self, commit: &Commit, before: &State) {
+        assert_eq!(commit.version(), self.oracle.version());
+        let changes = self.oracle.diff(before, &self.oracle.present());
+        let wanted = ["insert", "update_postimage", "delete"]
+            .map(|kind| Some(changes.iter().filter(|c| c.2 == kind).count() as u64));
+        let counts = [commit.inserted(), commit.updated(), commit.deleted()];
+        if counts != [None; 3] || self.table.schema().unwrap().mode() != Mode::MergeOnRead {
+            assert_eq!(counts, wanted);
+        }
+    }
+
+    pub fn some_key(&mut self) -> Key {
+        let code = ["a".into(), "a\0".into(), "x".repeat(300) + "é"][self.random.usize(..3)].clone();
+        (code, (self.random.i64(..self.key_count).rem_euclid(self.key_count) - 1) * 255)
+    }
+
+    /// Often the current row, or that with one column changed.
+    fn some_row(&mut self, current: Option<&Row>) -> Row {
+        let (mut row, changed) = (Row::new(), self.random.usize(..2 * self.columns.len()));
+        let current = current.filter(|_| self.random.usize(..5) < 3);
+        for (place, &name) in self.columns.iter().enumerate() {
+            let fresh = match name {
+                "changed" => Some(printed_time(self.random.i64(0..=self.clock / SECOND + 2) * SECOND)),
+                _ if self.random.usize(..5) == 0 => None,
+                "text" => Some(TEXTS[self.random.usize(..TEXTS.len())].to_owned()),
+                "amount" => Some(["0.1", "2.0", "-1e300", "NaN"][self.random.usize(..4)].to_owned()),
+                "tags" => Some(["[]", "[null]", "[1,2]"][self.random.usize(..3)].to_owned()),
+                _ => Some(self.random.u8(..50).to_string()),
+            };
+            let value = current.filter(|_| place != changed).map_or(fresh, |current| current.get(name).cloned());
+            row.extend(value.map(|value| (name.to_owned(), value)));
+        }
+        row
+    }
+
+    pub fn cells(&self, key: &Key, row: &Row) -> Cells {
+        [Some(key.0.clone()), Some(key.1.to_string())]
+            .into_iter()
+            .chain(self.columns.iter().map(|&name| row.get(name).cloned()))
+            .collect()
+    }
+
+    fn batch<'a>(&self, rows: impl Iterator<Item = (&'a Key, &'a Row)>) -> RecordBatch {
+        let rows: Vec<Cells> = rows.map(|(key, row)| self.cells(key, row)).collect();
+        let column =
+            |place: usize| Arc::new(rows.iter().map(|row| row[place].as_deref()).collect::<StringArray>()) as ArrayRef;
+        let names = ["code", "n"].iter().chain(&self.columns);
+        RecordBatch::try_from_iter(names.enumerate().map(|(place, name)| (name, column(place)))).unwrap()
+    }
+
+    fn at_clock(&self) -> WriteOptions {
+        WriteOptions::new().at(time(self.clock))
+    }
+
+    fn upsert(&mut self, partial: bool) -> Commit {
+        let (present, most) = (self.oracle.present(), [3, 10, 70][self.random.usize(..3)]);
+        let mut inputs = Vec::new();
+        for _ in 0..self.random.usize(..most) {
+            let key = self.some_key();
+            let row = self.some_row(present.get(&key));
+            let may_be_unsent = self.columns.iter().filter(|&&name| partial && name != "changed" && self.random.bool());
+            let unsent: BTreeSet<String> = may_be_unsent.map(|&name| name.to_owned()).collect();
+            inputs.push(Input {
+                key,
+                position: position_of(&row),
+                row,
+                unsent,
+                is_delete: self.random.usize(..5) == 0,
+            });
+        }
+        let step = self.random.usize(1..40);
+        let batches = inputs.chunks(step).map(|inputs| {
+            let flags =
+                |of: &dyn Fn(&Input) -> bool| inputs.iter().map(|input| Some(of(input))).collect::<BooleanArray>();
+            let rows = Rows::new(self.batch(inputs.iter().map(|input| (&input.key, &input.row))))
+                .deletes(flags(&|input| input.is_delete));
+            self.columns.iter().fold(rows, |rows, &name| rows.unsent(name, flags(&|input| input.unsent.contains(name))))
+        });
+        let (batches, options): (Vec<_>, _) = (batches.collect(), self.at_clock().partial(partial));
+        let rehearsal =
+            self.random.bool().then(|| self.table.upsert(batches.clone(), &options.clone().dry_run(true)).unwrap());
+        let commit = self.table.upsert(batches, &options).unwrap();
+        assert!(rehearsal.is_none_or(|dry| (dry.version(), dry.updated()) == (commit.version(), commit.updated())));
+        self.oracle.upsert(self.clock, inputs);
+        commit
+    }
+
+    fn sync(&mut self) -> Commit {
+        let present = self.oracle.present();
+        let mut keys: Vec<Key> = present.keys().filter(|_| self.random.usize(..8) > 0).cloned().collect();
+        keys.extend((0..self.key_count).map(|_| self.some_key()));
+        let wanted: State = keys.iter().map(|key| (key.clone(), self.some_row(present.get(key)))).collect();
+        self.random.shuffle(&mut keys);
+        let batches: Vec<_> =
+            keys.chunks(25).map(|keys| self.batch(keys.iter().map(|key| (key, &wanted[key])))).collect();
+
+        let mut conflicting = wanted[&keys[0]].clone();
+        conflicting.insert("text".into(), "another".into());
+        let with_conflict = batches.iter().cloned().chain([self.batch([(&keys[0], &conflicting)].into_iter())]);
+        let options = self.at_clock().max_delete_percent(100.0);
+        assert_eq!(self.table.sync(with_conflict, &options).unwrap_err().kind(), ErrorKind::Invalid);
+        if present.keys().any(|key| !wanted.contains_key(key)) {
+            let refusal = self.table.sync(batches.clone(), &options.clone().max_delete_percent(0.0)).unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::TooManyDeletes);
+        }
+        self.oracle.sync(self.clock, &wanted, position_of);
+        self.table.sync(batches, &options).unwrap()
+    }
+
+    fn delete(&mut self) -> Commit {
+        let keys: Vec<Key> = (0..self.random.usize(1..6)).map(|_| self.some_key()).collect();
+        self.oracle.delete(self.clock, &keys);
+        self.table.delete([self.batch(keys.iter().zip([&Row::new()].repeat(keys.len())))], &self.at_clock()).unwrap()
+    }
+}
