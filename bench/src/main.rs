@@ -1,2 +1,43 @@
-//! x
-fn main() {}
+//! Benchmarks of Lalian, its modes and its peers. Each checks its answers, and uses the public API alone.
+
+mod aging;
+#[cfg(feature = "key-value")]
+mod key_value;
+mod measure;
+mod modes;
+mod tables;
+mod workload;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Parser)]
+enum Benchmark {
+    /// The table workload on Lalian and on DuckDB, side by side
+    Tables(tables::Args),
+    /// Merge-on-write, merge-on-read and copy-on-write on one workload, or on your own files
+    Modes(modes::Args),
+    /// A table whose history is ten times its size against a fresh one, and 2,000 small loads
+    Aging(aging::Args),
+    /// The store beside redb, fjall and SQLite
+    #[cfg(feature = "key-value")]
+    KeyValue(key_value::Args),
+}
+
+fn main() -> std::process::ExitCode {
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build, and its figures mean nothing; add --release");
+    }
+    let outcome = match Benchmark::parse() {
+        Benchmark::Tables(args) => tables::run(&args),
+        Benchmark::Modes(args) => modes::run(&args),
+        Benchmark::Aging(args) => aging::run(&args),
+        #[cfg(feature = "key-value")]
+        Benchmark::KeyValue(args) => key_value::run(&args),
+    };
+    u8::from(outcome.inspect_err(|error| eprintln!("error: {error}")).is_err()).into()
+}

@@ -55,7 +55,7 @@ pub struct Column {
 }
 
 /// The columns, key and settings of a table.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The columns, in their order.
     pub columns: Vec<Column>,

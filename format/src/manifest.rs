@@ -94,25 +94,8 @@ pub fn decode(path: Arc<Path>, bytes: Bytes) -> Result<(Checkpoint, Vec<(Segment
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
+mod tests {
     use super::*;
-    use crate::FieldId;
-    use crate::definition::Mode;
-
-    pub(crate) fn definition() -> Definition {
-        Definition {
-            columns: Vec::new(),
-            key: Vec::new(),
-            sequence: None,
-            timezone: "UTC".into(),
-            mode: Mode::MergeOnWrite,
-            former_modes: Vec::new(),
-            former_ignored: Vec::new(),
-            serves_gets: false,
-            next_field: FieldId(1),
-            fingerprint_epoch: 0,
-        }
-    }
 
     #[test]
     fn checkpoint_keeps_the_end_of_each_mark() {

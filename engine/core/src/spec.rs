@@ -167,16 +167,11 @@ impl TableSpec {
 
     pub(crate) fn to_schema(&self) -> Result<TableSchema> {
         let mut table = Definition {
-            columns: Vec::new(),
-            key: Vec::new(),
-            sequence: None,
             timezone: Zone::named(self.timezone.as_deref().unwrap_or("UTC"))?.name().to_owned(),
             mode: self.mode.unwrap_or_default(),
-            former_modes: Vec::new(),
-            former_ignored: Vec::new(),
             serves_gets: self.serves_gets,
             next_field: FieldId(1),
-            fingerprint_epoch: 0,
+            ..Definition::default()
         };
         for (name, ty) in &self.columns {
             add_column(&mut table, name, ty)?;

@@ -292,7 +292,6 @@ impl Finder<'_> {
 mod tests {
     use super::*;
     use crate::envelope::tests::test_file;
-    use crate::manifest::tests::definition;
 
     #[test]
     fn index_agrees_with_a_sorted_list() {
@@ -318,7 +317,7 @@ mod tests {
                 })
                 .collect();
             let borrowed: Vec<&[u8]> = keys.iter().map(Vec::as_slice).collect();
-            let bytes = encode(FileId(1), &definition(), &borrowed, &stamps, &[]).unwrap();
+            let bytes = encode(FileId(1), &Definition::default(), &borrowed, &stamps, &[]).unwrap();
             let rows = keys.len() as u32;
             let index = Index::open(test_file(), bytes.into(), FileId(1), rows).unwrap();
 

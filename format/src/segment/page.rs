@@ -228,7 +228,7 @@ mod tests {
     use arrow_array::{Array, Decimal128Array, Float32Array, Float64Array, Int8Array, Int64Array, UInt32Array};
 
     use super::*;
-    use crate::definition::Column;
+    use crate::definition::{Column, Definition};
     use crate::envelope::tests::test_file;
     use crate::index::{Index, Stamp};
     use crate::segment::{Layout, SegmentData, StoredRows, encode};
@@ -256,8 +256,7 @@ mod tests {
                 Arc::new(decimals(9).with_precision_and_scale(9, 2).unwrap()),
                 Arc::new(decimals(18).with_precision_and_scale(18, 0).unwrap()),
             ];
-            let mut table = crate::manifest::tests::definition();
-            table.serves_gets = seed % 5 == 0;
+            let mut table = Definition { serves_gets: seed % 5 == 0, ..Definition::default() };
             table.columns.extend(columns.iter().zip(1..).map(|(column, id)| Column {
                 id: FieldId(id),
                 name: id.to_string(),

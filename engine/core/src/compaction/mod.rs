@@ -46,7 +46,13 @@ pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>,
         let inputs: Vec<&Segment> = job.segments.iter().map(|&place| &base.segments[place as usize]).collect();
         inputs.iter().try_for_each(|segment| segment.pin())?;
         let (turn, drafts) = (holds_off_writers.then_some(turn), Drafts::new(&shared.directory));
-        let rewrite = Rewrite { base: base.clone(), segments: job.segments, ends: Ends::of(&base), layout: job.layout, keep: None };
+        let rewrite = Rewrite {
+            base: base.clone(),
+            segments: job.segments,
+            ends: Ends::of(&base),
+            layout: job.layout,
+            keep: None,
+        };
         let Some(added) = rewrite.run(shared, &drafts, stop)? else { return Ok(false) };
         if swap(&mut turn.map_or_else(|| shared.lock(), Ok)?, &inputs, added, &drafts)? {
             return Ok(true);
@@ -58,7 +64,8 @@ pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>,
 
 /// Replaces `inputs` by `added`, with the marks that they have gained meanwhile, unless one of them is gone.
 fn swap(turn: &mut Turn, inputs: &[&Segment], added: Vec<SegmentMeta>, drafts: &Drafts) -> Result<bool> {
-    let now: HashMap<FileId, &Segment> = turn.state().segments.iter().map(|segment| (segment.meta().id, segment)).collect();
+    let now: HashMap<FileId, &Segment> =
+        turn.state().segments.iter().map(|segment| (segment.meta().id, segment)).collect();
     let current = added.iter().filter(|meta| !meta.is_history());
     let outputs: Vec<Segment> = current.map(|meta| Segment::new(&turn.shared.directory, meta.clone())).collect();
     let mut carried = Relocated::default();
@@ -66,7 +73,9 @@ fn swap(turn: &mut Turn, inputs: &[&Segment], added: Vec<SegmentMeta>, drafts: &
         let (Some(after), mut new_marks) = (now.get(&before.meta().id), Vec::new()) else { return Ok(false) };
         if after.marks.count() > before.marks.count() {
             let is_new = |end| end > before.marks.last_end();
-            after.marks.for_each(0..after.meta().rows, |row, end| new_marks.extend(is_new(end).then_some((row, end))))?;
+            after
+                .marks
+                .for_each(0..after.meta().rows, |row, end| new_marks.extend(is_new(end).then_some((row, end))))?;
             carried.add(before, new_marks, &outputs)?;
         }
     }
