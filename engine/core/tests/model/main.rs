@@ -6,6 +6,7 @@
 mod oracle;
 mod reads;
 mod run;
+mod store;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -39,4 +40,12 @@ fn merge_on_read_agrees_with_the_oracle() {
 #[test]
 fn copy_on_write_agrees_with_the_oracle() {
     play(Mode::CopyOnWrite);
+}
+
+#[test]
+fn store_agrees_with_a_map_in_every_mode() {
+    for seed in seeds(0..12) {
+        println!("seed {seed}");
+        store::Run::new(seed, support::MODES[seed as usize % 3]).play(70);
+    }
 }

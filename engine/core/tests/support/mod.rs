@@ -3,6 +3,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
@@ -74,6 +75,13 @@ type Hook = Box<dyn FnMut(&str, &Path) -> io::Result<()> + Send>;
 #[derive(Default)]
 pub struct TestDisk {
     hook: Mutex<Option<Hook>>,
+    syncs: Arc<Syncs>,
+}
+
+#[derive(Default)]
+struct Syncs {
+    count: AtomicUsize,
+    are_slow: AtomicBool,
 }
 
 impl TestDisk {
@@ -86,6 +94,16 @@ impl TestDisk {
     /// The hook is not called for what it does itself, nor by another thread while it runs.
     pub fn set_hook(&self, hook: impl FnMut(&str, &Path) -> io::Result<()> + Send + 'static) {
         *self.hook.lock().unwrap() = Some(Box::new(hook));
+    }
+
+    pub fn syncs(&self) -> usize {
+        self.syncs.count.load(Ordering::Relaxed)
+    }
+
+    /// Gives other threads time to queue up behind each sync. Returns the syncs so far.
+    pub fn slow_down_syncs(&self) -> usize {
+        self.syncs.are_slow.store(true, Ordering::Relaxed);
+        self.syncs()
     }
 
     pub fn clear_hook(&self) {
@@ -107,7 +125,7 @@ impl std::fmt::Debug for TestDisk {
     }
 }
 
-struct Unsynced(Box<dyn WritableFile>);
+struct Unsynced(Box<dyn WritableFile>, Arc<Syncs>);
 
 impl WritableFile for Unsynced {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -115,6 +133,10 @@ impl WritableFile for Unsynced {
     }
 
     fn sync(&self) -> io::Result<()> {
+        self.1.count.fetch_add(1, Ordering::Relaxed);
+        if self.1.are_slow.load(Ordering::Relaxed) {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
         Ok(())
     }
 }
@@ -150,11 +172,11 @@ impl Filesystem for TestDisk {
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn WritableFile>> {
         self.before("create", path)?;
-        Ok(Box::new(Unsynced(Disk.create(path)?)))
+        Ok(Box::new(Unsynced(Disk.create(path)?, self.syncs.clone())))
     }
 
     fn reopen(&self, path: &Path) -> io::Result<Box<dyn WritableFile>> {
-        Ok(Box::new(Unsynced(Disk.reopen(path)?)))
+        Ok(Box::new(Unsynced(Disk.reopen(path)?, self.syncs.clone())))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
