@@ -38,17 +38,16 @@ impl Failure {
     }
 }
 
-/// A path as it is typed into a shell.
-fn for_shell(path: &std::path::Path) -> String {
-    let text = path.to_string_lossy();
+/// Text as it is typed into a shell.
+fn for_shell(text: &str) -> String {
     match text.chars().all(|c| c.is_alphanumeric() || "_-./+=:@".contains(c)) {
-        true => text.into_owned(),
+        true => text.to_owned(),
         false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }
 
 fn hint(error: &Error, command: &Command) -> Option<String> {
-    let table = for_shell(command.table());
+    let table = for_shell(&command.table().to_string_lossy());
     Some(match (error.kind(), command) {
         (ErrorKind::TooManyDeletes, _) => {
             "if the input is whole and the rows are really gone, raise --max-delete".into()
@@ -57,6 +56,24 @@ fn hint(error: &Error, command: &Command) -> Option<String> {
             "--partial keeps the stored values, and --allow-missing makes them NULL".into()
         }
         (ErrorKind::MissingColumn, _) => "--allow-missing makes the missing values NULL".into(),
+        (ErrorKind::UnknownColumn, Command::Put(_)) => format!("`lalian alter {table} --add COL:TYPE` adds a column"),
+        (ErrorKind::UnknownColumn, _) if error.likely_renames().is_empty() => "--evolve adds new columns".into(),
+        (ErrorKind::UnknownColumn, _) => {
+            let renames = error
+                .likely_renames()
+                .iter()
+                .map(|(old, new)| format!(" --rename {}", for_shell(&format!("{old}={new}"))));
+            format!(
+                "if that is a rename, run `lalian alter {table}{}` first; --evolve adds new columns",
+                renames.collect::<String>()
+            )
+        }
+        (ErrorKind::Misfit, Command::Sync(_) | Command::Upsert(_)) if command.table().exists() => {
+            let widening = for_shell(&format!("{}:string", error.column_to_widen()?));
+            format!(
+                "if the value is right, --evolve widens numbers and dates, and `lalian alter {table} --widen {widening}` makes the column text"
+            )
+        }
         (ErrorKind::Busy, _) => "--wait SECONDS waits longer".into(),
         (ErrorKind::OutOfOrder, _) => {
             format!(

@@ -47,6 +47,12 @@ fn dispatch(command: &Command) -> Result<(), Failure> {
         Command::Log(args) => read::log(args),
         Command::Info(args) => info::info(args),
         Command::Alter(args) => upkeep::alter(args),
+        Command::Import(args) => write::import(args),
+        Command::Join(args) => read::join(args),
+        Command::Restore(args) => upkeep::restore(args),
+        Command::Rollback(args) => upkeep::rollback(args),
+        Command::Expire(args) => upkeep::expire(args),
+        Command::Purge(args) => upkeep::purge(args),
         Command::Compact(args) => upkeep::compact(args),
     }
 }

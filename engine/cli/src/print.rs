@@ -74,8 +74,10 @@ fn time_of(row: &RecordBatch) -> lalian::Result<String> {
 
 fn summary(commit: &Commit, at: &str) -> String {
     let mut line = format!("version {}: {}", commit.version(), commit.operation());
-    if matches!(commit.operation(), Operation::Upsert | Operation::Sync | Operation::Delete | Operation::Import) {
-        line += &format!(" of {}", counted(commit.rows(), "row"));
+    match commit.operation() {
+        Operation::Alter | Operation::Rollback => {}
+        Operation::Expire | Operation::Purge => line += &format!(" of {}", counted(commit.rows(), "stored row")),
+        _ => line += &format!(" of {}", counted(commit.rows(), "row")),
     }
     if !at.is_empty() {
         line += &format!(" at {at}");

@@ -1,15 +1,18 @@
 //! The commands that print rows.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use lalian::arrow_array::RecordBatch;
 use lalian::text::quoted;
-use lalian::{Batches, HistoryOptions, ScanOptions, Snapshot, Table};
-use lalian_io::{Format, commit_rows};
+use lalian::{Batches, HistoryOptions, JoinOptions, Options, ScanOptions, Snapshot, Table};
+use lalian_io::{Format, commit_rows, join_file};
 
-use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, LogArgs, ScanArgs, SnapshotArgs};
+use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, SnapshotArgs};
 use crate::failure::Failure;
-use crate::print::to_stdout;
+use crate::print::{counted, tell, to_stdout};
 
 pub(crate) fn present(table: &Path) -> lalian::Result<Snapshot> {
     Table::open(table)?.snapshot()
@@ -61,6 +64,25 @@ pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
         // New columns need a new header.
         output = output.header(next.schema().arrow() != now.schema().arrow());
         (since, now) = (now.version(), next);
+    }
+    Ok(())
+}
+
+pub(crate) fn join(args: &JoinArgs) -> Result<(), Failure> {
+    let now = Options::new().memory_bytes(args.memory).open(&args.table)?.snapshot()?;
+    let snapshot = SnapshotArgs { as_of: None, version: args.version }.apply(&now)?;
+    let options = args.unmatched.iter().fold(JoinOptions::new(&args.on, &args.time), JoinOptions::unmatched);
+    let rows = join_file(&snapshot, &args.facts, &args.input.options(args.output.null.as_ref()), &options)?;
+    let unmatched = Arc::new(AtomicU64::new(0));
+    let (count, schema) = (unmatched.clone(), rows.schema());
+    // The last column is `_valid_from`, which only a fact with no match lacks.
+    let nulls = |batch: &RecordBatch| batch.columns().last().map_or(0, |column| column.null_count() as u64);
+    args.output.write(Batches::new(
+        schema,
+        rows.inspect(move |batch| _ = count.fetch_add(batch.as_ref().map_or(0, nulls), Ordering::Relaxed)),
+    ))?;
+    if let count @ 1.. = unmatched.load(Ordering::Relaxed) {
+        tell(format_args!("{} had no match", counted(count, "fact")));
     }
     Ok(())
 }

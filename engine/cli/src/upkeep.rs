@@ -1,16 +1,52 @@
 //! The commands that tend a table.
 
-use lalian::{Alteration, Storage};
+use lalian::text::quoted;
+use lalian::{Alteration, ColumnType, Storage};
 
-use crate::args::{AlterArgs, CompactArgs};
+use crate::args::{AlterArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs};
 use crate::failure::Failure;
 use crate::info::size;
-use crate::print::{counted, say};
+use crate::print::{counted, say, tell};
 use crate::write::commit_to;
 
 pub(crate) fn alter(args: &AlterArgs) -> Result<(), Failure> {
-    let alteration = args.mode.into_iter().fold(Alteration::new(), Alteration::mode);
-    commit_to(&args.table, &args.commit, |table, options| table.alter(&alteration, &options))
+    let change = args.mode.into_iter().fold(Alteration::new(), Alteration::mode);
+    let change = args.rename.iter().fold(change, |change, (old, new)| change.rename_column(old, new));
+    let change = args.add.iter().fold(args.drop.iter().fold(change, Alteration::drop_column), |change, (name, ty)| {
+        change.add_column(name, ty.clone())
+    });
+    let change = args.widen.iter().fold(change, |change, (name, ty)| change.widen_column(name, ty.clone()));
+    let change =
+        args.ignore.iter().fold(change, |change, names| change.ignore(names.iter().filter(|name| !name.is_empty())));
+    commit_to(&args.table, &args.commit, |table, options| {
+        let (before, commit) = (table.schema()?, table.alter(&change, &options)?);
+        let was_float32 = |name: &str| before.column(name).is_some_and(|(_, ty)| *ty == ColumnType::Float32);
+        for (name, _) in args.widen.iter().filter(|(name, ty)| *ty == ColumnType::String || was_float32(name)) {
+            tell(format_args!(
+                "warning: from now on a value of {} that is spelled otherwise than it prints is a change",
+                quoted(name)
+            ));
+        }
+        Ok(commit)
+    })
+}
+
+pub(crate) fn restore(args: &RestoreArgs) -> Result<(), Failure> {
+    commit_to(&args.table, &args.commit, |table, options| {
+        table.restore(&args.snapshot.apply(&table.snapshot()?)?, &options)
+    })
+}
+
+pub(crate) fn rollback(args: &RollbackArgs) -> Result<(), Failure> {
+    commit_to(&args.table, &args.commit, |table, options| table.rollback(args.version, &options))
+}
+
+pub(crate) fn expire(args: &ExpireArgs) -> Result<(), Failure> {
+    commit_to(&args.table, &args.commit, |table, options| table.expire(&args.before, &options))
+}
+
+pub(crate) fn purge(args: &PurgeArgs) -> Result<(), Failure> {
+    commit_to(&args.table, &args.commit, |table, options| table.purge(&args.key, &options))
 }
 
 pub(crate) fn compact(args: &CompactArgs) -> Result<(), Failure> {

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
-use lalian::{Commit, Rows, Table, WriteOptions};
+use lalian::{Commit, ImportOptions, Rows, Table, WriteOptions};
 use lalian_io::{Load, ReadOptions};
 
-use crate::args::{CommitArgs, CreateArgs, DeleteArgs, LoadArgs, PutArgs, SyncArgs, UpsertArgs};
+use crate::args::{CommitArgs, CreateArgs, DeleteArgs, ImportArgs, LoadArgs, PutArgs, SyncArgs, UpsertArgs};
 use crate::failure::Failure;
 use crate::print::{counted, report, say, tell};
 
@@ -30,7 +30,7 @@ pub(crate) fn upsert(args: &UpsertArgs) -> Result<(), Failure> {
 }
 
 fn load(load: Load, args: &LoadArgs, read: ReadOptions, write: WriteOptions) -> Result<(), Failure> {
-    let load = load.table(args.spec.spec()).at_from_name(args.at_from_name).read(read);
+    let load = load.table(args.spec.spec()).at_from_name(args.at_from_name).evolve(args.evolve).read(read);
     run_load(load.write(write.allow_missing(args.allow_missing)), &args.table, &args.commit)
 }
 
@@ -38,6 +38,17 @@ fn run_load(load: Load, path: &Path, args: &CommitArgs) -> Result<(), Failure> {
     let load = args.label.iter().fold(load.options(args.writer.options()), Load::label);
     close(load.run(path, |commit, table| after_commit(commit, table, args))?);
     Ok(())
+}
+
+pub(crate) fn import(args: &ImportArgs) -> Result<(), Failure> {
+    let options =
+        ImportOptions::new(&args.valid_from, &args.valid_to).end_inclusive(args.end_inclusive).exclude(&args.exclude);
+    let load = Load::import(&args.files, args.open_end.iter().fold(options, ImportOptions::open_end));
+    run_load(
+        load.table(args.spec.spec()).read(args.input.options()).write(args.commit.options()),
+        &args.table,
+        &args.commit,
+    )
 }
 
 pub(crate) fn put(args: &PutArgs) -> Result<(), Failure> {

@@ -11,14 +11,18 @@ use std::process::{Command, Stdio};
 fn matches(pattern: &str, line: &str) -> bool {
     match pattern.split_once('…') {
         None => pattern == line,
-        Some((head, rest)) => line.strip_prefix(head).is_some_and(|line| (0..=line.len()).filter_map(|at| line.get(at..)).any(|tail| matches(rest, tail))),
+        Some((head, rest)) => line
+            .strip_prefix(head)
+            .is_some_and(|line| (0..=line.len()).filter_map(|at| line.get(at..)).any(|tail| matches(rest, tail))),
     }
 }
 
 fn run(command: &str, folder: &Path) -> Vec<String> {
     let programs = Path::new(env!("CARGO_BIN_EXE_lalian")).parent().unwrap().display();
     let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("exec 2>&1; {command}")]).env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+    shell
+        .args(["-c", &format!("exec 2>&1; {command}")])
+        .env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
     let done = shell.current_dir(folder).stdin(Stdio::null()).output().unwrap();
     let status = done.status.code().filter(|&code| code != 0).map(|code| format!("[exit {code}]"));
     String::from_utf8_lossy(&done.stdout).lines().map(String::from).chain(status).collect()
@@ -33,7 +37,8 @@ fn play(page: &str, examples: &Path) -> (String, usize) {
         played.extend([line, "\n"]);
         is_console = if line.starts_with("```") { line == "```console" } else { is_console };
         if let Some(command) = line.strip_prefix("$ ").filter(|_| is_console) {
-            let mut expected = std::iter::from_fn(|| lines.next_if(|next| !next.starts_with("$ ") && !next.starts_with("```")));
+            let mut expected =
+                std::iter::from_fn(|| lines.next_if(|next| !next.starts_with("$ ") && !next.starts_with("```")));
             for actual in run(command, folder.path()) {
                 played.extend([expected.next().filter(|pattern| matches(pattern, &actual)).unwrap_or(&actual), "\n"]);
             }
@@ -52,7 +57,9 @@ fn check(pages: impl Iterator<Item = PathBuf>) {
         commands += count;
         if std::env::var_os("LALIAN_BLESS").is_some() {
             std::fs::write(&path, played).unwrap();
-        } else if let Some((number, (expected, actual))) = page.lines().chain([""]).zip(played.lines().chain([""])).enumerate().find(|(_, (a, b))| a != b) {
+        } else if let Some((number, (expected, actual))) =
+            page.lines().chain([""]).zip(played.lines().chain([""])).enumerate().find(|(_, (a, b))| a != b)
+        {
             assert_eq!(actual, expected, "{}, line {}", path.display(), number + 1);
         }
     }

@@ -9,7 +9,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
 
     let by = |who: &str| WriteOptions::new().meta("who", who);
-    let first = store.write(Batch::new().put("ui/theme", "light").put("ui/font", "serif").put("visits", "0"), &by("installer"))?;
+    let first = store
+        .write(Batch::new().put("ui/theme", "light").put("ui/font", "serif").put("visits", "0"), &by("installer"))?;
     store.write(Batch::new().put("ui/theme", "dark"), &by("night mode"))?;
 
     // A transaction runs again if another commit changed what it read.
@@ -30,7 +31,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     }
     for revision in store.history("ui/theme")? {
-        println!("version {} set the theme to {}: {:?}", revision.commit.version(), text(&revision.value), revision.commit.meta());
+        println!(
+            "version {} set the theme to {}: {:?}",
+            revision.commit.version(),
+            text(&revision.value),
+            revision.commit.meta()
+        );
     }
     for changes in store.watch(first.version())?.take(2) {
         let changes = changes?;

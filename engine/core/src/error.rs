@@ -50,6 +50,8 @@ struct Details {
     kind: ErrorKind,
     message: String,
     rollback_version: Option<u64>,
+    likely_renames: Vec<(String, String)>,
+    column_to_widen: Option<String>,
     file_is_missing: bool,
 }
 
@@ -57,7 +59,14 @@ impl Error {
     /// An error for a source of rows to pass to a write.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(Box::new(Details { kind, message: message.to_string(), rollback_version: None, file_is_missing: false }))
+        Self(Box::new(Details {
+            kind,
+            message: message.to_string(),
+            rollback_version: None,
+            likely_renames: Vec::new(),
+            column_to_widen: None,
+            file_is_missing: false,
+        }))
     }
 
     /// An [`ErrorKind::Invalid`] error.
@@ -80,6 +89,28 @@ impl Error {
     /// The version to roll back to, after which the refused write would be accepted.
     pub fn rollback_version(&self) -> Option<u64> {
         self.0.rollback_version
+    }
+
+    /// For an [`ErrorKind::UnknownColumn`]: the old and new name of each column that seems to have been renamed.
+    pub fn likely_renames(&self) -> &[(String, String)] {
+        &self.0.likely_renames
+    }
+
+    /// For an [`ErrorKind::Misfit`] in a write: its column, if that could be widened to a string.
+    pub fn column_to_widen(&self) -> Option<&str> {
+        self.0.column_to_widen.as_deref()
+    }
+
+    pub(crate) fn unknown_column(message: impl Display, likely_renames: Vec<(String, String)>) -> Self {
+        let mut error = Self::new(ErrorKind::UnknownColumn, message);
+        error.0.likely_renames = likely_renames;
+        error
+    }
+
+    pub(crate) fn misfit(message: impl Display, column: &str, can_widen: bool) -> Self {
+        let mut error = Self::new(ErrorKind::Misfit, message);
+        error.0.column_to_widen = can_widen.then(|| column.to_owned());
+        error
     }
 
     /// The same error, with `place` before its message.

@@ -67,6 +67,13 @@ impl Handle {
         Ok(outcome)
     }
 
+    /// Runs `write` while no flush or compaction is under way. It must leave no small commit unsettled.
+    pub(crate) fn write_alone<T>(&self, write: impl FnOnce(&mut Turn) -> Result<T>) -> Result<T> {
+        self.take_failure()?;
+        let _alone = (self.shared.compacting.lock(), self.shared.flushing.lock());
+        write(&mut self.shared.lock()?)
+    }
+
     fn take_failure(&self) -> Result<()> {
         let threads = self.threads.lock();
         threads.compactor.iter().chain(&threads.flusher).try_for_each(Background::take_failure)

@@ -28,7 +28,6 @@
 //! # Ok::<(), lalian::Error>(())
 //! ```
 
-mod alter;
 mod commit;
 mod compaction;
 mod convert;
@@ -52,6 +51,7 @@ pub mod store;
 mod table;
 pub mod text;
 mod timeline;
+mod upkeep;
 mod value;
 mod write;
 
@@ -60,15 +60,15 @@ pub use lalian_format::commits::Operation;
 pub use lalian_format::definition::Mode;
 pub use {arrow_array, arrow_schema};
 
-pub use crate::alter::Alteration;
 pub use crate::commit::Commit;
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::info::Storage;
 pub use crate::options::Options;
-pub use crate::read::{Batches, Comparison, HistoryOptions, ScanOptions, Snapshot};
+pub use crate::read::{Batches, Comparison, HistoryOptions, JoinOptions, ScanOptions, Snapshot};
 pub use crate::schema::TableSchema;
 pub use crate::spec::TableSpec;
 pub use crate::store::Store;
 pub use crate::table::Table;
+pub use crate::upkeep::alter::Alteration;
 pub use crate::value::Value;
-pub use crate::write::{IntoRows, Rows, WriteOptions};
+pub use crate::write::{ImportOptions, IntoRows, Rows, WriteOptions};

@@ -1,5 +1,7 @@
 //! Everything in which the three modes differ. The rest of the engine asks here, and never names a mode.
 
+use lalian_format::Version;
+
 use crate::{Mode, TableSchema};
 
 #[derive(Debug, Clone, Copy)]
@@ -12,7 +14,14 @@ pub(crate) struct Rules {
     /// A whole-row upsert stores its rows without looking at the stored ones.
     pub(crate) upserts_blindly: bool,
     /// A key's last tombstone stays open: a late row, or an older one with no end, must lose to it.
-    pub(crate) keeps_last_tombstone: bool,
+    keeps_last_tombstone: bool,
+}
+
+impl Rules {
+    /// The end of an event that is written as its key's last.
+    pub(crate) fn end_at_birth(self, version: Version, is_tombstone: bool) -> Version {
+        if is_tombstone && !self.keeps_last_tombstone { version } else { Version::OPEN }
+    }
 }
 
 impl TableSchema {

@@ -100,6 +100,16 @@ impl TableSpec {
         &self.key
     }
 
+    /// The name given to [`TableSpec::sequence`].
+    pub fn sequence_column(&self) -> Option<&str> {
+        self.sequence.as_deref()
+    }
+
+    /// The columns given so far.
+    pub fn columns(&self) -> &[(String, ColumnType)] {
+        &self.columns
+    }
+
     /// The type given for a column, whose name may differ in case and outer spaces.
     pub fn column_type(&self, name: &str) -> Option<&ColumnType> {
         find_name(self.columns.iter().map(|(name, _)| name.as_str()), name).map(|place| &self.columns[place].1)

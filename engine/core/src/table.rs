@@ -4,15 +4,20 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
+use lalian_format::Version;
 
 use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush};
 use crate::compaction::{compact_once, policy};
 use crate::handle::Handle;
 use crate::storage::shared::Shared;
+use crate::storage::writer::Turn;
+use crate::upkeep::{alter, forget, rollback};
+use crate::write::import;
 use crate::write::load::load;
 use crate::{
     Alteration, Commit, IntoRows, Operation, Options, Result, Snapshot, TableSchema, TableSpec, Value, WriteOptions,
 };
+use crate::{ImportOptions, ScanOptions};
 
 /// A handle to a table: a directory of rows with a primary key, and every version that they ever had.
 ///
@@ -76,7 +81,11 @@ impl Table {
         rows: impl IntoIterator<Item: IntoRows>,
         options: &WriteOptions,
     ) -> Result<Commit> {
-        self.handle.write(|turn| load(turn, operation, &mut rows.into_iter().map(IntoRows::into_rows), options))
+        self.write(options, |turn| load(turn, operation, &mut rows.into_iter().map(IntoRows::into_rows), options))
+    }
+
+    fn write(&self, options: &WriteOptions, write: impl FnOnce(&mut Turn) -> Result<Commit>) -> Result<Commit> {
+        self.handle.write(|turn| options.repeated_commit(turn.state())?.map_or_else(|| write(turn), Ok))
     }
 
     /// Inserts and updates rows. The last row for a key wins, and one that is identical to the stored row is no change.
@@ -111,7 +120,52 @@ impl Table {
 
     /// Changes the table itself, in one commit that opens no version of any row.
     pub fn alter(&self, alteration: &Alteration, options: &WriteOptions) -> Result<Commit> {
-        self.handle.write(|turn| crate::alter::alter(turn, alteration, options))
+        self.write(options, |turn| alter::alter(turn, alteration, options))
+    }
+
+    /// Fills a table that has no commits from a zipper table that was kept elsewhere, atomically, and returns the last
+    /// commit. Each distinct time becomes a version, or in a sequence table all become one.
+    ///
+    /// Intervals that overlap, or end before they start, are refused.
+    pub fn import(
+        &self,
+        rows: impl IntoIterator<Item: IntoRows>,
+        import: &ImportOptions,
+        options: &WriteOptions,
+    ) -> Result<Commit> {
+        self.write(options, |turn| {
+            import::import(turn, &mut rows.into_iter().map(IntoRows::into_rows), import, options)
+        })
+    }
+
+    /// Makes the table equal to an earlier snapshot of it, with no limit on deletes. History shows the return.
+    pub fn restore(&self, snapshot: &Snapshot, options: &WriteOptions) -> Result<Commit> {
+        self.load(Operation::Restore, snapshot.scan(&ScanOptions::new().unordered(true))?, options)
+    }
+
+    /// Declares every load after `version` a mistake. From now on reads ignore them, their labels are free, and times
+    /// may start again from that of `version`. Reads at their own versions still show them.
+    ///
+    /// It undoes no alteration, expiry or purge.
+    pub fn rollback(&self, version: u64, options: &WriteOptions) -> Result<Commit> {
+        self.write(options, |turn| rollback::rollback(turn, Version(version), options))
+    }
+
+    /// Frees the row versions that ended at or before a position. Reads as of an earlier one are refused from now on,
+    /// and so are reads at a version that can no longer be answered in full. Current rows never expire.
+    pub fn expire(&self, before: impl Into<Value>, options: &WriteOptions) -> Result<Commit> {
+        self.write(options, |turn| forget::expire(turn, &before.into(), options))
+    }
+
+    /// Erases one key from the present, from all history and from every file of the table. The log does not name it.
+    ///
+    /// Snapshots that are open still read it, and keep its bytes on the disk until they are dropped.
+    pub fn purge(&self, key: impl IntoIterator<Item = impl Into<Value>>, options: &WriteOptions) -> Result<Commit> {
+        let key = key.into_iter().map(Into::into).collect();
+        // The files that background work is writing may hold the key too.
+        self.handle.write_alone(|turn| {
+            options.repeated_commit(turn.state())?.map_or_else(|| forget::purge(turn, key, options), Ok)
+        })
     }
 
     /// Makes every commit so far durable. Only a handle that is not [`Options::durable`] needs this.

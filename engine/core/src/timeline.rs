@@ -1,11 +1,13 @@
 //! Each key's stored events, in order of position and version, read from the indexes alone.
 //! Reads, writes and compaction all decide here, and fetch values afterwards.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow_array::{Array, BinaryArray};
 use lalian_format::index::Stamp;
 use lalian_format::{Position, RowId, Version, key};
+use roaring::RoaringBitmap;
 
 use crate::Result;
 use crate::kernel::order::{self, Slot, rows_below};
@@ -34,6 +36,37 @@ impl Event {
 
     pub(crate) fn slot(&self) -> Slot {
         Slot { source: self.segment, row: self.row }
+    }
+}
+
+/// Some stored rows, by the place of their segment.
+#[derive(Debug, Default)]
+pub(crate) struct RowSet(BTreeMap<u32, RoaringBitmap>);
+
+impl RowSet {
+    pub(crate) fn extend(&mut self, rows: impl IntoIterator<Item = Slot>) {
+        for slot in rows {
+            let own = self.0.entry(slot.source).or_default();
+            if own.try_push(slot.row).is_err() {
+                own.insert(slot.row);
+            }
+        }
+    }
+
+    pub(crate) fn contains(&self, slot: Slot) -> bool {
+        self.0.get(&slot.source).is_some_and(|rows| rows.contains(slot.row))
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.0.values().map(RoaringBitmap::len).sum()
+    }
+
+    pub(crate) fn segments(&self) -> impl Iterator<Item = (u32, &RoaringBitmap)> {
+        self.0.iter().map(|(place, rows)| (*place, rows))
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Slot> {
+        self.segments().flat_map(|(source, rows)| rows.iter().map(move |row| Slot { source, row }))
     }
 }
 

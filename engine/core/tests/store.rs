@@ -22,7 +22,8 @@ fn amount(bytes: &[u8]) -> i64 {
 fn transfers_from_many_threads_keep_the_total_in_every_snapshot() {
     const THREADS: u64 = 4;
     for (mode, transfers) in MODES.into_iter().zip([250, 250, 25]) {
-        let (store, _folder) = scratch(&TableSpec::store().mode(mode), |options| options.background(true).memory_bytes(400_000));
+        let (store, _folder) =
+            scratch(&TableSpec::store().mode(mode), |options| options.background(true).memory_bytes(400_000));
         let mut accounts = Batch::new();
         (0..6u8).for_each(|account| _ = accounts.put([account], 100i64.to_le_bytes()));
         store.write(&accounts, &WriteOptions::new()).unwrap();
@@ -38,14 +39,20 @@ fn transfers_from_many_threads_keep_the_total_in_every_snapshot() {
         };
         let work = |mut random: fastrand::Rng| {
             for _ in 0..transfers {
-                while transfer(&mut random).inspect_err(|error| assert_eq!(error.kind(), ErrorKind::Conflict, "{error}")).is_err() {}
+                while transfer(&mut random)
+                    .inspect_err(|error| assert_eq!(error.kind(), ErrorKind::Conflict, "{error}"))
+                    .is_err()
+                {}
                 assert_eq!(total(store.snapshot().unwrap()), 600);
             }
         };
-        std::thread::scope(|scope| (0..THREADS).for_each(|seed| drop(scope.spawn(move || work(fastrand::Rng::with_seed(seed))))));
+        std::thread::scope(|scope| {
+            (0..THREADS).for_each(|seed| drop(scope.spawn(move || work(fastrand::Rng::with_seed(seed)))))
+        });
         let now = store.snapshot().unwrap();
         assert_eq!(now.version(), 1 + THREADS * transfers);
-        (1..=now.version()).for_each(|version| assert_eq!(total(now.at_version(version).unwrap()), 600, "version {version}"));
+        (1..=now.version())
+            .for_each(|version| assert_eq!(total(now.at_version(version).unwrap()), 600, "version {version}"));
     }
 }
 
@@ -60,7 +67,10 @@ fn transaction_conflicts_only_over_what_it_read() {
         store.put(other_key, "theirs").unwrap();
         transaction.commit().map(drop).map_err(|error| error.kind())
     };
-    assert_eq!(["elsewhere", "blind", "absent", "user/new"].map(outcome), [Ok(()), Ok(()), Err(ErrorKind::Conflict), Err(ErrorKind::Conflict)]);
+    assert_eq!(
+        ["elsewhere", "blind", "absent", "user/new"].map(outcome),
+        [Ok(()), Ok(()), Err(ErrorKind::Conflict), Err(ErrorKind::Conflict)]
+    );
 }
 
 #[test]
@@ -74,7 +84,10 @@ fn sizes_up_to_the_limits_work_and_those_above_are_refused() {
 
     let too_long = [store.put(vec![0; MAX_KEY_BYTES + 1], ""), store.put("", vec![0; MAX_VALUE_BYTES + 1])];
     let messages = too_long.map(|outcome| outcome.unwrap_err().to_string());
-    assert_eq!(messages, ["a key of 65537 bytes is over the limit of 65536", "a value of 67108865 bytes is over the limit of 67108864"]);
+    assert_eq!(
+        messages,
+        ["a key of 65537 bytes is over the limit of 65536", "a value of 67108865 bytes is over the limit of 67108864"]
+    );
     assert_eq!(store.snapshot().unwrap().version(), 1);
 }
 
@@ -98,7 +111,8 @@ fn opening_needs_a_store_and_a_read_only_one_takes_no_lock() {
     lalian::Table::create(&other, &key_and_value(Mode::MergeOnWrite)).unwrap();
     assert!(Store::open_or_create(&other).unwrap_err().to_string().contains("no store"));
 
-    let (writer, reader) = (Store::open_or_create(&path).unwrap(), Options::new().read_only(true).open_store(&path).unwrap());
+    let (writer, reader) =
+        (Store::open_or_create(&path).unwrap(), Options::new().read_only(true).open_store(&path).unwrap());
     let mut watch = reader.watch(0).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| writer.put("a", "1").unwrap());
@@ -112,7 +126,8 @@ fn opening_needs_a_store_and_a_read_only_one_takes_no_lock() {
 fn syncs_are_grouped_by_default_and_left_to_flush_on_request() {
     for durable in [true, false] {
         let (folder, (disk, options)) = (tempfile::tempdir().unwrap(), TestDisk::options());
-        let store: Store = options.durable(durable).create(folder.path().join("s"), &TableSpec::store()).unwrap().try_into().unwrap();
+        let store: Store =
+            options.durable(durable).create(folder.path().join("s"), &TableSpec::store()).unwrap().try_into().unwrap();
         let before = disk.slow_down_syncs();
         std::thread::scope(|scope| {
             for thread in 0..8u8 {
@@ -145,7 +160,8 @@ fn hole_in_unsynced_commits_loses_them_from_there_on() {
 
 #[test]
 fn many_single_commits_leave_few_files_and_every_version_readable() {
-    let (store, _folder) = scratch(&TableSpec::store(), |options| options.background(true).durable(false).memory_bytes(2 << 20));
+    let (store, _folder) =
+        scratch(&TableSpec::store(), |options| options.background(true).durable(false).memory_bytes(2 << 20));
     for n in 1..=30_000u64 {
         store.put((n % 1000).to_be_bytes(), n.to_be_bytes()).unwrap();
     }

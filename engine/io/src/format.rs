@@ -17,22 +17,35 @@ pub enum Format {
     Parquet,
     /// Arrow IPC. Both its file and its stream form are read, and the file form is written.
     Arrow,
+    /// Debezium's change events in JSON, with a schema or without. This and the next two are read, and never written.
+    Debezium,
+    /// Canal's flat messages.
+    Canal,
+    /// Maxwell's rows.
+    Maxwell,
 }
 
 /// Each format's name, and then its other extensions.
-const NAMES: [(Format, &[&str]); 6] = [
+const NAMES: [(Format, &[&str]); 9] = [
     (Format::Table, &["table"]),
     (Format::Csv, &["csv"]),
     (Format::Tsv, &["tsv", "tab"]),
     (Format::JsonLines, &["jsonl", "ndjson", "json"]),
     (Format::Parquet, &["parquet", "pq"]),
     (Format::Arrow, &["arrow", "arrows", "feather", "ipc"]),
+    (Format::Debezium, &["debezium"]),
+    (Format::Canal, &["canal"]),
+    (Format::Maxwell, &["maxwell"]),
 ];
 
 impl Format {
     /// The format that the extension of `path` names.
     pub fn of_path(path: &Path) -> Option<Self> {
-        path.extension()?.to_str()?.parse().ok()
+        path.extension()?.to_str()?.parse().ok().filter(|format: &Self| !format.is_events())
+    }
+
+    pub(crate) fn is_events(self) -> bool {
+        matches!(self, Self::Debezium | Self::Canal | Self::Maxwell)
     }
 
     /// Whether it is no text, and so has no place on a terminal.

@@ -12,12 +12,14 @@
 
 mod dated;
 mod format;
+mod join;
 mod load;
 mod read;
 mod report;
 mod write;
 
 pub use crate::format::Format;
+pub use crate::join::join_file;
 pub use crate::load::Load;
 pub use crate::read::ReadOptions;
 pub use crate::report::commit_rows;

@@ -1,9 +1,13 @@
 use std::path::{Path, PathBuf};
 
-use lalian::{Commit, Error, ErrorKind, Operation, Options, Result, Table, TableSchema, TableSpec, WriteOptions};
+use lalian::text::{find_name, quoted};
+use lalian::{
+    ColumnType, Commit, Error, ErrorKind, ImportOptions, Operation, Options, Result, Table, TableSchema, TableSpec,
+    WriteOptions,
+};
 
 use crate::dated::by_date;
-use crate::read::{Input, ReadOptions, expand_folders};
+use crate::read::{Input, ReadOptions, Target, expand_folders};
 
 /// A write whose rows come from files. If there is no table yet it makes one, or on a refusal leaves none.
 ///
@@ -20,13 +24,26 @@ pub struct Load {
     write: WriteOptions,
     label: Option<String>,
     at_from_name: bool,
+    evolves: bool,
+    import: Option<ImportOptions>,
 }
 
 impl Load {
     fn new(operation: Operation, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         let (spec, options, read, write) = Default::default();
         let paths = paths.into_iter().map(Into::into).collect();
-        Self { operation, paths, spec, options, read, write, label: None, at_from_name: false }
+        Self {
+            operation,
+            paths,
+            spec,
+            options,
+            read,
+            write,
+            label: None,
+            at_from_name: false,
+            evolves: false,
+            import: None,
+        }
     }
 
     /// See [`Table::upsert`].
@@ -42,6 +59,17 @@ impl Load {
     /// See [`Table::delete`].
     pub fn delete(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self::new(Operation::Delete, paths)
+    }
+
+    /// See [`Table::import`].
+    pub fn import(paths: impl IntoIterator<Item = impl Into<PathBuf>>, options: ImportOptions) -> Self {
+        Self { import: Some(options), ..Self::new(Operation::Import, paths) }
+    }
+
+    /// Adds the columns that the table lacks, and widens integers, decimals and dates as the files' values need.
+    pub fn evolve(mut self, evolves: bool) -> Self {
+        self.evolves = evolves;
+        self
     }
 
     /// The table to create, whose other columns and types are inferred. An existing table must not contradict it.
@@ -83,6 +111,9 @@ impl Load {
 
     /// Loads into the table at `path`, and calls `report` after each commit. Returns the table, still open.
     pub fn run(&self, path: impl AsRef<Path>, mut report: impl FnMut(&Commit, &Table)) -> Result<Table> {
+        if self.read.has_events() && self.operation != Operation::Upsert {
+            return Err(Error::invalid(format_args!("change events go to an upsert, not to a {}", self.operation)));
+        }
         let files = expand_folders(&self.paths)?;
         let input = |files: &[PathBuf]| Input::open(files, &self.read, &self.options);
         let commits: Vec<(Input, WriteOptions, Option<String>)> = match self.at_from_name {
@@ -99,7 +130,7 @@ impl Load {
             if let Some(label) = label {
                 write = write.label(label).digest(input.digest()?);
             }
-            let commit = self.commit(&table, &table.schema()?, &input, &write);
+            let commit = self.commit(&table, &table.schema()?, &input, write);
             let name_the_files = |error: Error| match error.kind() {
                 ErrorKind::OutOfOrder | ErrorKind::TooManyDeletes => error.at(input.describe()),
                 _ => error,
@@ -109,12 +140,39 @@ impl Load {
         Ok(table)
     }
 
-    fn commit(&self, table: &Table, schema: &TableSchema, input: &Input, write: &WriteOptions) -> Result<Commit> {
-        match self.operation {
-            Operation::Sync => table.sync(input.rows(schema), write),
-            Operation::Delete => table.delete(input.rows(schema), write),
-            _ => table.upsert(input.rows(schema), write),
+    fn commit(&self, table: &Table, schema: &TableSchema, input: &Input, mut write: WriteOptions) -> Result<Commit> {
+        let mut target = Target::of_table(schema);
+        if self.evolves {
+            let needs = input.needs(schema, &self.spec)?;
+            target.columns.extend(needs.iter().filter(|(name, _)| schema.column(name).is_none()).cloned());
+            write = write.evolve_for(needs);
         }
+        let unstored =
+            self.import.iter().flat_map(ImportOptions::unstored_columns).filter(|name| schema.column(name).is_none());
+        target.columns.extend(unstored.map(|name| (name.to_owned(), ColumnType::String)));
+        match (self.operation, &self.import) {
+            (_, Some(import)) => table.import(input.rows(target), import, &write),
+            (Operation::Sync, _) => table.sync(input.rows(target), &write),
+            (Operation::Delete, _) => table.delete(input.rows(target), &write),
+            // An event may leave a value unsent.
+            _ if self.read.has_events() => table.upsert(input.rows(target), &write.partial(true)),
+            _ => table.upsert(input.rows(target), &write),
+        }
+    }
+
+    fn stored_columns(&self, mut found: Vec<(String, ColumnType)>) -> Result<Vec<(String, ColumnType)>> {
+        let sequence = self.spec.sequence_column().map(str::to_lowercase);
+        for name in self
+            .import
+            .iter()
+            .flat_map(ImportOptions::unstored_columns)
+            .filter(|name| Some(name.to_lowercase()) != sequence)
+        {
+            let place = find_name(found.iter().map(|column| column.0.as_str()), name);
+            found
+                .remove(place.ok_or_else(|| Error::invalid(format_args!("the input has no column {}", quoted(name))))?);
+        }
+        Ok(found)
     }
 
     fn open_or_create(&self, path: &Path, inputs: &[&Input]) -> Result<Table> {
@@ -124,7 +182,8 @@ impl Load {
                     let message = format_args!("{error}: to create it, name its key columns with --key");
                     return Err(Error::new(ErrorKind::NotFound, message));
                 }
-                let spec = self.spec.clone().with_found_columns(Input::infer(inputs, &self.spec)?);
+                let spec =
+                    self.spec.clone().with_found_columns(self.stored_columns(Input::infer(inputs, &self.spec)?)?);
                 let name_the_files =
                     |error: Error| inputs.iter().take(1).fold(error, |error, input| error.at(input.describe()));
                 match self.options.create_on_write(path, &spec) {

@@ -55,13 +55,26 @@ impl TableArgs {
 
 #[derive(Args)]
 #[command(next_help_heading = "Input options")]
-pub(crate) struct InputArgs {
-    /// csv, tsv, jsonl, parquet or arrow [default: detected]
+pub(crate) struct FormatArgs {
+    /// csv, tsv, jsonl, parquet or arrow; or the change events of debezium, canal or maxwell [default: detected]
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<Format>,
     /// The character between cells, or 'tab'
     #[arg(long, value_name = "CHAR", value_parser = values::delimiter)]
     delimiter: Option<u8>,
+}
+
+impl FormatArgs {
+    pub(crate) fn options(&self, null: Option<&String>) -> ReadOptions {
+        let options = with(ReadOptions::new(), self.input_format, ReadOptions::format);
+        with(with(options, self.delimiter, ReadOptions::delimiter), null, ReadOptions::null)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct InputArgs {
+    #[command(flatten)]
+    format: FormatArgs,
     /// The only text that is NULL in CSV [default: the empty cell]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Option<String>,
@@ -69,8 +82,7 @@ pub(crate) struct InputArgs {
 
 impl InputArgs {
     pub(crate) fn options(&self) -> ReadOptions {
-        let options = with(ReadOptions::new(), self.input_format, ReadOptions::format);
-        with(with(options, self.delimiter, ReadOptions::delimiter), self.null.as_ref(), ReadOptions::null)
+        self.format.options(self.null.as_ref())
     }
 }
 

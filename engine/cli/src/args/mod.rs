@@ -1,14 +1,19 @@
 //! The command line.
 
 mod groups;
+mod reads;
+mod upkeep;
 mod values;
+mod writes;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::{Args, Parser, Subcommand};
-use lalian::{Comparison, Mode};
+use clap::{Parser, Subcommand};
 
-pub(crate) use self::groups::{CommitArgs, InputArgs, OutputArgs, SnapshotArgs, TableArgs, WriterArgs};
+pub(crate) use self::groups::{CommitArgs, FormatArgs, InputArgs, OutputArgs, SnapshotArgs, TableArgs, WriterArgs};
+pub(crate) use self::reads::*;
+pub(crate) use self::upkeep::*;
+pub(crate) use self::writes::*;
 
 const AFTER_HELP: &str = "\
 Example:
@@ -42,6 +47,11 @@ pub(crate) enum Command {
     /// Close the current row of one key, or of the keys in a file
     #[command(after_help = "Example:\n  lalian delete customers 42")]
     Delete(DeleteArgs),
+    /// Make a new table from a zipper table kept elsewhere, with its history
+    #[command(
+        after_help = "Example:\n  lalian import customers dim.csv --key id --valid-from start_date --valid-to end_date --open-end 9999-12-31"
+    )]
+    Import(ImportArgs),
     /// Make an empty table
     #[command(after_help = "Example:\n  lalian create customers --key id --types 'id:int64,name:string'")]
     Create(CreateArgs),
@@ -60,15 +70,32 @@ pub(crate) enum Command {
     /// Print what each commit changed
     #[command(after_help = "Example:\n  lalian changes customers --since 12 --format jsonl")]
     Changes(ChangesArgs),
+    /// Print each fact of a file with the row that was valid at its time
+    #[command(
+        after_help = "Example:\n  lalian join customers orders.csv --on customer_id --time placed_at --unmatched -1"
+    )]
+    Join(JoinArgs),
     /// Print the commits
     #[command(after_help = "Example:\n  lalian log customers")]
     Log(LogArgs),
     /// Describe the table and its files
     #[command(after_help = "Example:\n  lalian info customers --json")]
     Info(InfoArgs),
-    /// Change the table itself
-    #[command(after_help = "Example:\n  lalian alter customers --mode mor")]
+    /// Change the columns or the mode
+    #[command(after_help = "Example:\n  lalian alter customers --rename town=city --add email:string")]
     Alter(AlterArgs),
+    /// Return to an earlier state. History shows the return
+    #[command(after_help = "Example:\n  lalian restore customers --as-of 2024-01-31")]
+    Restore(RestoreArgs),
+    /// Undo every load after a version, in history too
+    #[command(after_help = "Example:\n  lalian rollback customers --version 12")]
+    Rollback(RollbackArgs),
+    /// Forget the row versions that ended by a time, and free their space
+    #[command(after_help = "Example:\n  lalian expire customers --before 2020-01-01")]
+    Expire(ExpireArgs),
+    /// Erase one key from the present, from all history and from every file
+    #[command(after_help = "Example:\n  lalian purge customers 42")]
+    Purge(PurgeArgs),
     /// Merge the table's files. No history is lost
     #[command(after_help = "Example:\n  lalian compact customers --full")]
     Compact(CompactArgs),
@@ -88,224 +115,14 @@ impl Command {
             | Self::Changes(ChangesArgs { table, .. })
             | Self::Log(LogArgs { table, .. })
             | Self::Info(InfoArgs { table, .. })
+            | Self::Import(ImportArgs { table, .. })
+            | Self::Join(JoinArgs { table, .. })
+            | Self::Restore(RestoreArgs { table, .. })
+            | Self::Rollback(RollbackArgs { table, .. })
+            | Self::Expire(ExpireArgs { table, .. })
+            | Self::Purge(PurgeArgs { table, .. })
             | Self::Alter(AlterArgs { table, .. })
             | Self::Compact(CompactArgs { table, .. }) => table,
         }
     }
-}
-
-#[derive(Args)]
-pub(crate) struct LoadArgs {
-    /// The table's directory. The first load creates it
-    pub(crate) table: PathBuf,
-    /// CSV, TSV, JSON lines, Parquet or Arrow files, folders of them, or - for standard input
-    #[arg(required = true, value_name = "FILE")]
-    pub(crate) files: Vec<PathBuf>,
-    /// Backfill: one commit for each date in the files' or folders' names. Dates already loaded are skipped
-    #[arg(long, conflicts_with_all = ["at", "label"])]
-    pub(crate) at_from_name: bool,
-    /// Make a column that the input lacks NULL
-    #[arg(long)]
-    pub(crate) allow_missing: bool,
-    #[command(flatten)]
-    pub(crate) spec: TableArgs,
-    #[command(flatten)]
-    pub(crate) input: InputArgs,
-    #[command(flatten)]
-    pub(crate) commit: CommitArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct SyncArgs {
-    /// The share of the current rows that may be deleted [default: 20, or 50 under 500 rows]
-    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
-    pub(crate) max_delete: Option<f64>,
-    #[command(flatten)]
-    pub(crate) load: LoadArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct UpsertArgs {
-    /// Keep the stored value of each column, or JSON field, that the input lacks
-    #[arg(long, conflicts_with = "allow_missing")]
-    pub(crate) partial: bool,
-    /// A column that is not stored, in which d, delete, true or 1 deletes the row's key
-    #[arg(long, value_name = "COL")]
-    pub(crate) op_column: Option<String>,
-    #[command(flatten)]
-    pub(crate) load: LoadArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct PutArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// The key, and the columns to set. An empty value is NULL
-    #[arg(required = true, value_name = "COL=VALUE", value_parser = values::pair)]
-    pub(crate) cells: Vec<(String, String)>,
-    /// The only value that is NULL
-    #[arg(long, value_name = "TEXT")]
-    pub(crate) null: Option<String>,
-    #[command(flatten)]
-    pub(crate) commit: CommitArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct DeleteArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// A value for each key column
-    #[arg(required_unless_present = "keys", conflicts_with = "keys")]
-    pub(crate) key: Vec<String>,
-    /// A file with the key columns
-    #[arg(long, value_name = "FILE")]
-    pub(crate) keys: Option<PathBuf>,
-    #[command(flatten)]
-    pub(crate) input: InputArgs,
-    #[command(flatten)]
-    pub(crate) commit: CommitArgs,
-}
-
-#[derive(Args)]
-#[command(mut_arg("key", |arg| arg.required(true)), mut_arg("types", |arg| arg.required(true)))]
-pub(crate) struct CreateArgs {
-    /// The table's directory, which must be empty or absent
-    pub(crate) table: PathBuf,
-    #[command(flatten)]
-    pub(crate) spec: TableArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct GetArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// A value for each key column
-    #[arg(required = true)]
-    pub(crate) key: Vec<String>,
-    #[command(flatten)]
-    pub(crate) snapshot: SnapshotArgs,
-    #[command(flatten)]
-    pub(crate) output: OutputArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct ScanArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// Only these columns
-    #[arg(long, value_name = "COLS", value_delimiter = ',')]
-    pub(crate) columns: Option<Vec<String>>,
-    /// Only rows that pass. OP is =, !=, <, <=, > or >=, and NULL passes none. May be repeated
-    #[arg(long = "where", value_name = "'COL OP VALUE'", value_parser = values::condition)]
-    pub(crate) conditions: Vec<(String, Comparison, String)>,
-    /// At most this many rows
-    #[arg(long, value_name = "N")]
-    pub(crate) limit: Option<usize>,
-    /// In any order, which is quicker than by key
-    #[arg(long)]
-    pub(crate) unordered: bool,
-    #[command(flatten)]
-    pub(crate) snapshot: SnapshotArgs,
-    #[command(flatten)]
-    pub(crate) output: OutputArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct HistoryArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// A value for each key column [default: all keys]
-    pub(crate) key: Vec<String>,
-    /// Only versions that were valid at or after this time
-    #[arg(long, value_name = "TIME")]
-    pub(crate) from: Option<String>,
-    /// Only versions that were valid before this time
-    #[arg(long, value_name = "TIME")]
-    pub(crate) to: Option<String>,
-    /// Print this, such as 9999-12-31, as the end of current rows
-    #[arg(long, value_name = "TIME", conflicts_with = "count")]
-    pub(crate) open_end: Option<String>,
-    /// Count each key's inserts, updates and deletes instead
-    #[arg(long)]
-    pub(crate) count: bool,
-    /// The history as it was known at this commit
-    #[arg(long, value_name = "N")]
-    pub(crate) version: Option<u64>,
-    #[command(flatten)]
-    pub(crate) output: OutputArgs,
-}
-
-#[derive(Args)]
-#[command(group = clap::ArgGroup::new("start").args(["from", "from_version"]).required(true).multiple(true))]
-pub(crate) struct DiffArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// Start as of this time
-    #[arg(long, value_name = "TIME")]
-    pub(crate) from: Option<String>,
-    /// Start at this commit
-    #[arg(long, value_name = "N")]
-    pub(crate) from_version: Option<u64>,
-    /// End as of this time [default: the present]
-    #[arg(long, value_name = "TIME")]
-    pub(crate) to: Option<String>,
-    /// End at this commit
-    #[arg(long, value_name = "N")]
-    pub(crate) to_version: Option<u64>,
-    #[command(flatten)]
-    pub(crate) output: OutputArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct ChangesArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// Only the commits after this one
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub(crate) since: u64,
-    /// Keep running, and print each new commit's changes as it lands
-    #[arg(long, conflicts_with = "output")]
-    pub(crate) follow: bool,
-    #[command(flatten)]
-    pub(crate) output: OutputArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct LogArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    #[command(flatten)]
-    pub(crate) output: OutputArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct InfoArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// Print one JSON object
-    #[arg(long)]
-    pub(crate) json: bool,
-}
-
-#[derive(Args)]
-#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
-pub(crate) struct AlterArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// Convert to mow, mor or cow. This rewrites the table
-    #[arg(long, group = "change")]
-    pub(crate) mode: Option<Mode>,
-    #[command(flatten)]
-    pub(crate) commit: CommitArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct CompactArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// Rewrite everything, not only what is due
-    #[arg(long)]
-    pub(crate) full: bool,
-    #[command(flatten)]
-    pub(crate) writer: WriterArgs,
 }

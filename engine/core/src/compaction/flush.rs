@@ -71,10 +71,10 @@ fn to_rows(schema: &TableSchema, events: &[(Version, InlineEvent)]) -> Result<St
         .ok_or_else(|| Error::new(ErrorKind::Damaged, "the log holds rows that do not fit the table's columns"))?;
     let mut columns = schema.bare_rows(&keys)?;
     schema.value_places().zip(values).for_each(|(place, values)| columns[place] = values);
-    let closes_tombstones = !schema.rules().keeps_last_tombstone;
+    let rules = schema.rules();
     let stamp = |(&(version, event), fingerprint): (&(Version, InlineEvent), u16)| {
         let tombstone = event.values.is_none();
-        let end = if tombstone && closes_tombstones { version } else { Version::OPEN };
+        let end = rules.end_at_birth(version, tombstone);
         Stamp { version, position: event.position, end, fingerprint, tombstone }
     };
     let stamps = events.iter().zip(fingerprint::of_rows(schema.definition(), &columns)).map(stamp).collect();

@@ -34,7 +34,7 @@ use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::state::{Base, State};
 use crate::storage::writer::Turn;
-use crate::timeline::segments_where;
+use crate::timeline::{RowSet, segments_where};
 
 /// Runs the job that `pick` finds, if any, and returns whether there was one. `stop` abandons it.
 pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>, stop: &AtomicBool) -> Result<bool> {
@@ -51,7 +51,7 @@ pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>,
             segments: job.segments,
             ends: Ends::of(&base),
             layout: job.layout,
-            keep: None,
+            freed: RowSet::default(),
         };
         let Some(added) = rewrite.run(shared, &drafts, stop)? else { return Ok(false) };
         if swap(&mut turn.map_or_else(|| shared.lock(), Ok)?, &inputs, added, &drafts)? {
@@ -94,12 +94,14 @@ pub(crate) fn rewrite_marked(shared: &Shared, state: &State, record: Record, dra
     marked_state.apply(&shared.directory, Record { commit: None, ..record.clone() })?;
     let base = marked_state.base;
     let segments = segments_where(&base, |segment| replaced.contains(&segment.meta().id));
-    let added = Rewrite { base, segments, ends: Ends::Known, layout: None, keep: None }.run_to_end(shared, drafts)?;
+    let added = Rewrite { base, segments, ends: Ends::Known, layout: None, freed: RowSet::default() }
+        .run_to_end(shared, drafts)?;
     Ok(Record { removed: marked, added, marks: Vec::new(), ..record })
 }
 
 /// Every row of `base` again, with its end worked out anew for the mode of `base`.
 pub(crate) fn rewrite_for_mode(shared: &Shared, base: Arc<Base>, drafts: &Arc<Drafts>) -> Result<Vec<SegmentMeta>> {
     let segments = segments_where(&base, |_| true);
-    Rewrite { base, segments, ends: Ends::Anew, layout: Some(Layout::Dense), keep: None }.run_to_end(shared, drafts)
+    Rewrite { base, segments, ends: Ends::Anew, layout: Some(Layout::Dense), freed: RowSet::default() }
+        .run_to_end(shared, drafts)
 }

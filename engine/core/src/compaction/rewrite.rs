@@ -15,7 +15,7 @@ use crate::storage::directory::Drafts;
 use crate::storage::shared::Shared;
 use crate::storage::sink::Sink;
 use crate::storage::state::Base;
-use crate::timeline::{Event, Timelines, close};
+use crate::timeline::{Event, RowSet, Timelines, close};
 use crate::{Error, Result, pipeline};
 
 const MOST_HISTORY_GROUPS: u64 = 48;
@@ -39,16 +39,14 @@ impl Ends {
     }
 }
 
-/// Says for each event of the timelines, in order, whether it stays. Only expiry and purging drop any.
-pub(crate) type Keep = Box<dyn Fn(&Base, &Timelines) -> Result<Vec<bool>> + Send + Sync>;
-
 pub(crate) struct Rewrite {
     pub(crate) base: Arc<Base>,
     pub(crate) segments: Vec<u32>,
     pub(crate) ends: Ends,
     /// Of the current rowset. `None` leaves it to the size.
     pub(crate) layout: Option<Layout>,
-    pub(crate) keep: Option<Keep>,
+    /// The rows to leave out. Only expiry and purging free any.
+    pub(crate) freed: RowSet,
 }
 
 impl Rewrite {
@@ -97,12 +95,12 @@ impl Rewrite {
 
     fn timelines(&self, slice: &KeyRange) -> Result<Timelines> {
         let (base, mut timelines) = (&*self.base, Timelines::of_range(&self.base, &self.segments, slice)?);
-        let closes_tombstones = !base.schema.rules().keeps_last_tombstone;
+        let rules = base.schema.rules();
         if self.ends != Ends::Known {
             timelines.for_each_mut(|timeline| {
                 if self.ends == Ends::Anew {
                     for Event { stamp, .. } in timeline.iter_mut() {
-                        stamp.end = if stamp.tombstone && closes_tombstones { stamp.version } else { Version::OPEN };
+                        stamp.end = rules.end_at_birth(stamp.version, stamp.tombstone);
                     }
                 }
                 close(base, timeline);
@@ -135,10 +133,7 @@ impl Rewrite {
         let mut events: Vec<(usize, &Event)> =
             timelines.iter().enumerate().flat_map(|(key, t)| t.iter().map(move |e| (key, e))).collect();
         let rows_in = events.len();
-        if let Some(keep) = &self.keep {
-            let mut verdicts = keep(base, &timelines)?.into_iter();
-            events.retain(|_| verdicts.next() != Some(false));
-        }
+        events.retain(|(_, event)| !self.freed.contains(event.slot()));
         let fetched = Fetched::new(base, &base.schema.all_places(), events.iter().map(|(_, event)| event.slot()))?;
         let mut members = vec![Vec::new(); 1 + groups.len()];
         for (at, (_, Event { stamp, .. })) in events.iter().enumerate() {

@@ -52,12 +52,12 @@ fn drop_identical(base: &Base, mut changes: Vec<Change>) -> Result<Vec<Change>> 
     Ok(changes)
 }
 
-fn writers_of(base: &Base, versions: &RangeInclusive<Version>) -> Vec<u32> {
+pub(crate) fn writers_of(base: &Base, versions: &RangeInclusive<Version>) -> Vec<u32> {
     segments_where(base, |s| s.meta().versions.min <= *versions.end() && s.meta().versions.max >= *versions.start())
 }
 
 /// The timelines, within `segments`, of the keys of `slice` that the commits `versions` wrote.
-fn written_timelines(
+pub(crate) fn written_timelines(
     base: &Base,
     versions: &RangeInclusive<Version>,
     segments: &[u32],

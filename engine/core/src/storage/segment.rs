@@ -34,7 +34,7 @@ enum Source {
         data_file: LazyFile,
         pages: CachedPages,
     },
-    /// Rows of the delta store, in today's columns.
+    /// Rows of the delta store.
     Memory(Vec<ArrayRef>),
 }
 
@@ -188,46 +188,46 @@ impl Segment {
         batch_rows: usize,
         mut visit: impl FnMut(usize, Vec<ArrayRef>) -> Result<()>,
     ) -> Result<()> {
-        if let Source::Memory(all) = &self.files.source {
-            let (columns, rows): (Vec<_>, _) =
-                (places.iter().map(|&place| all[place].clone()).collect(), ranges.iter().cloned().flatten());
-            return visit(rows.clone().count(), select::take(&columns, rows)?);
-        }
         let stored = places.iter().map(|&place| self.stored(schema, place)).collect::<Result<Vec<_>>>()?;
         let mut projection: Vec<usize> = stored.iter().flatten().map(|(at, _)| *at).collect();
         projection.sort_unstable();
         projection.dedup();
         let nulls = |place: usize, rows: usize| new_null_array(schema.data_type(place), rows);
-        if projection.is_empty() {
-            let rows = ranges.iter().map(ExactSizeIterator::len).sum();
-            return visit(rows, places.iter().map(|&place| nulls(place, rows)).collect());
-        }
-        for batch in self.data(schema)?.decode(&projection, ranges, batch_rows)? {
-            let batch = batch?;
+        let mut visit_projected = |rows: usize, projected: &[ArrayRef]| {
             let columns = places.iter().zip(&stored).map(|(&place, stored)| match stored {
-                Some((at, ty)) => {
-                    widen(batch.column(projection.partition_point(|other| other < at)), ty, schema, place)
-                }
-                None => Ok(nulls(place, batch.num_rows())),
+                Some((at, ty)) => widen(&projected[projection.partition_point(|other| other < at)], ty, schema, place),
+                None => Ok(nulls(place, rows)),
             });
-            visit(batch.num_rows(), columns.collect::<Result<_>>()?)?;
+            visit(rows, columns.collect::<Result<_>>()?)
+        };
+        let rows = ranges.iter().map(ExactSizeIterator::len).sum();
+        match &self.files.source {
+            _ if projection.is_empty() => visit_projected(rows, &[]),
+            Source::Memory(all) => {
+                let projected: Vec<_> = projection.iter().map(|&at| all[at].clone()).collect();
+                visit_projected(rows, &select::take(&projected, ranges.iter().cloned().flatten())?)
+            }
+            Source::Disk { .. } => self.data(schema)?.decode(&projection, ranges, batch_rows)?.try_for_each(|batch| {
+                let batch = batch?;
+                visit_projected(batch.num_rows(), batch.columns())
+            }),
         }
-        Ok(())
     }
 
     /// Some values of today's column `place` that include that of `row`, and where that is among them.
     #[inline]
     pub(crate) fn value(&self, schema: &TableSchema, place: usize, row: RowId) -> Result<(ArrayRef, u32)> {
-        let pages = match &self.files.source {
-            Source::Memory(columns) => return Ok((columns[place].clone(), row)),
-            Source::Disk { pages, .. } => pages,
-        };
         let Some((column, ty)) = self.stored(schema, place)? else {
             return Ok((new_null_array(schema.data_type(place), 1), 0));
         };
-        let data = self.data(schema)?;
-        let (page, first) = data.page_of(column, row)?;
-        let values = pages.get(column, page, || Ok(data.decode_page(column, page)?))?;
+        let (values, first) = match &self.files.source {
+            Source::Memory(columns) => (columns[column].clone(), 0),
+            Source::Disk { pages, .. } => {
+                let data = self.data(schema)?;
+                let (page, first) = data.page_of(column, row)?;
+                (pages.get(column, page, || Ok(data.decode_page(column, page)?))?, first)
+            }
+        };
         match ty == schema.ty(place) {
             true => Ok((values, row - first)),
             false => Ok((widen(&values.slice((row - first) as usize, 1), ty, schema, place)?, 0)),

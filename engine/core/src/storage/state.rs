@@ -73,6 +73,11 @@ impl Base {
             .copied()
     }
 
+    /// The same segments, read in other columns.
+    pub(crate) fn with_schema(&self, schema: &TableSchema) -> Arc<Self> {
+        Arc::new(Self { schema: schema.clone(), ..self.clone() })
+    }
+
     /// About how much memory the deltas take.
     pub(crate) fn unflushed_bytes(&self) -> usize {
         self.deltas.iter().map(|delta| delta.memory_bytes()).sum()

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use lalian_format::commits::CommitRecord;
 use lalian_format::log::{self, FIRST_OFFSET, LogId, Record};
 use lalian_format::manifest::{self, Checkpoint, Retention};
+use lalian_format::segment::SegmentMeta;
 use lalian_format::{FileId, Position, Version};
 use parking_lot::MappedMutexGuard;
 
@@ -241,6 +242,31 @@ impl Turn<'_> {
         // The commit stands whether or not these go. What stays is removed by the next writer.
         removed.into_iter().for_each(|name| drop(directory.remove(name)));
         Ok(())
+    }
+
+    /// Makes several commits at once, through a new manifest.
+    pub(crate) fn commit_all(
+        &mut self,
+        commits: Vec<CommitRecord>,
+        added: Vec<SegmentMeta>,
+        drafts: &Drafts,
+    ) -> Result<()> {
+        let (mut next, commits) = (
+            State::clone(self.state()),
+            commits.into_iter().map(|commit| Record { commit: Some(commit), ..Record::default() }),
+        );
+        commits
+            .chain([Record { added, ..Record::default() }])
+            .try_for_each(|record| next.apply(&self.shared.directory, record))?;
+        self.replace_manifest(&next, || drafts.keep(|_| true))
+    }
+
+    /// Leaves no file that holds anything which the table does not. No flush or compaction may be under way.
+    pub(crate) fn scrub(&mut self) -> Result<()> {
+        self.checkpoint()?;
+        let needed = self.state().files();
+        remove_leftovers(&self.shared.directory, |name| needed.contains(&name))?;
+        self.shared.directory.sync()
     }
 
     pub(crate) fn takes_small_commits(&self) -> bool {

@@ -96,13 +96,13 @@ fn check(schema: &TableSchema, writes: &[Write]) -> Result<usize> {
 /// `writes` are by key, and then in the order given.
 pub(super) fn commit(turn: &mut Turn, writes: &[Write], options: &WriteOptions) -> Result<Commit> {
     let state = turn.state();
+    if let Some(earlier) = options.repeated_commit(state)? {
+        return Ok(earlier);
+    }
     let bytes = check(&state.schema, writes)?;
     if !turn.takes_small_commits() {
         let rows = to_rows(&state.schema, writes);
         return load(turn, Operation::Upsert, &mut [rows].into_iter(), options);
-    }
-    if let Some(earlier) = options.repeated_commit(state)? {
-        return Ok(earlier);
     }
     let only_deletes = !writes.is_empty() && writes.iter().all(|write| write.1.is_none());
     let mut commit = options.record(state, if only_deletes { Operation::Delete } else { Operation::Upsert })?;

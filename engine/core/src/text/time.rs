@@ -71,6 +71,13 @@ impl Zone {
         local_micros.checked_sub(i64::from(offset.seconds()) * MICROS_PER_SECOND)
     }
 
+    /// The start of the next day, if `micros` is the start of one.
+    pub(crate) fn midnight_after_midnight(&self, micros: i64) -> Option<i64> {
+        let offset = i64::from(self.rules.to_offset(Self::nearest(micros)).seconds()) * MICROS_PER_SECOND;
+        let day = micros.checked_add(offset)?.div_euclid(MICROS_PER_DAY).checked_mul(MICROS_PER_DAY)?;
+        self.instant_of(day.checked_add(MICROS_PER_DAY)?).filter(|_| self.instant_of(day) == Some(micros))
+    }
+
     pub(crate) fn write_instant(&self, micros: i64, out: &mut Vec<u8>) {
         let offset = i64::from(self.rules.to_offset(Self::nearest(micros)).seconds());
         let offset = if micros.checked_add(offset * MICROS_PER_SECOND).is_some() { offset } else { 0 };

@@ -14,9 +14,10 @@ const KEYS: usize = 0;
 const DELETES: usize = 1;
 const POSITIONS: usize = 2;
 const PLACES: usize = 3;
-const VALUES: usize = 4;
+const ENDS: usize = 4;
+const VALUES: usize = 5;
 
-/// The keys, delete flags, positions and places in the input; the table's columns; and for a partial upsert, which
+/// The keys, delete flags, positions, places in the input and ends; the table's columns; and for a partial upsert, which
 /// values of each were not sent.
 #[derive(Debug, Clone)]
 pub(super) struct Chunk {
@@ -35,10 +36,24 @@ impl Chunk {
         let absent = || Arc::new(NullArray::new(keys.len())) as ArrayRef;
         let (positions, places) =
             (positions.map_or_else(absent, |a| Arc::new(a)), places.map_or_else(absent, |a| Arc::new(a)));
-        let mut arrays: Vec<ArrayRef> = vec![Arc::new(keys), Arc::new(deletes), positions, places];
+        let absent_ends = absent();
+        let mut arrays: Vec<ArrayRef> = vec![Arc::new(keys), Arc::new(deletes), positions, places, absent_ends];
         arrays.extend(values);
         arrays.extend(unsent.into_iter().map(|rows| Arc::new(rows) as ArrayRef));
         Self { arrays }
+    }
+
+    /// For an import: when each row starts, as its position, and when it ends.
+    pub(super) fn with_intervals(mut self, starts: Int64Array, ends: Int64Array) -> Self {
+        (self.arrays[POSITIONS], self.arrays[ENDS]) = (Arc::new(starts), Arc::new(ends));
+        self
+    }
+
+    pub(super) fn end(&self, row: usize) -> Option<Position> {
+        self.arrays[ENDS]
+            .as_primitive_opt::<Int64Type>()
+            .filter(|ends| ends.is_valid(row))
+            .map(|ends| Position(ends.value(row)))
     }
 
     pub(super) fn len(&self) -> usize {

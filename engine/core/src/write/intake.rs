@@ -56,6 +56,25 @@ impl FirstFault {
     }
 }
 
+/// Pairs columns that the input lacks with ones that the table lacks: by likeness of name, and then by place.
+fn likely_renames(mut gone: Vec<(usize, &str)>, mut new: Vec<(usize, &str)>) -> Vec<(String, String)> {
+    let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let are_alike = |a: &str, b: &str| a.len().min(b.len()) > 2 && (a.contains(b) || b.contains(a));
+    let mut renames = Vec::new();
+    for by_name in [true, false] {
+        gone.retain(|old| {
+            let is_likely = |new: &(usize, &str)| {
+                if by_name { are_alike(&letters(old.1), &letters(new.1)) } else { old.0 == new.0 }
+            };
+            let found =
+                new.iter().position(is_likely).map(|at| (old.0, old.1.to_owned(), new.remove(at).1.trim().to_owned()));
+            found.map(|rename| renames.push(rename)).is_none()
+        });
+    }
+    renames.sort();
+    renames.into_iter().map(|(_, old, new)| (old, new)).collect()
+}
+
 fn true_rows(flags: &BooleanArray) -> BooleanBuffer {
     flags.nulls().map_or(flags.values().clone(), |nulls| flags.values() & nulls.inner())
 }
@@ -68,7 +87,7 @@ impl Intake {
         let deletes = match (&rows.deletes, self.operation) {
             (_, Operation::Delete) => BooleanBuffer::new_set(len),
             (None, _) => BooleanBuffer::new_unset(len),
-            (Some(deletes), Operation::Upsert | Operation::Import) => true_rows(deletes),
+            (Some(deletes), Operation::Upsert) => true_rows(deletes),
             (Some(_), operation) => {
                 return Err(Error::invalid(format_args!("a {operation} takes no rows flagged as deletes")));
             }
@@ -86,7 +105,8 @@ impl Intake {
         }
         let keys = key::encode(&schema.key_places().iter().map(|&place| values[place].clone()).collect::<Vec<_>>())?;
         let place = |row| origin << NUMBER_BITS | (rows.number(row) % (1 << NUMBER_BITS));
-        let places = (self.operation == Operation::Sync).then(|| UInt64Array::from_iter_values((0..len).map(place)));
+        let places = matches!(self.operation, Operation::Sync | Operation::Import)
+            .then(|| UInt64Array::from_iter_values((0..len).map(place)));
         let unsent = if self.partial { self.unsent(rows, &given)? } else { Vec::new() };
         Ok(Chunk::new(
             keys,
@@ -107,12 +127,12 @@ impl Intake {
     fn match_columns<'a>(&self, rows: &'a Rows) -> Result<Vec<Option<&'a ArrayRef>>> {
         let (schema, fields) = (&self.schema, rows.batch.schema_ref().fields());
         let (mut given, mut unknown) = (vec![None; schema.width()], Vec::new());
-        for (field, column) in fields.iter().zip(rows.batch.columns()) {
+        for (at, (field, column)) in fields.iter().zip(rows.batch.columns()).enumerate() {
             match schema.find(field.name()) {
                 place
                     if self.operation == Operation::Delete
                         && !place.is_some_and(|place| self.identifies_rows(place)) => {}
-                None => unknown.push(field.name().as_str()),
+                None => unknown.push((at, field.name().as_str())),
                 Some(place) if given[place].replace(column).is_some() => {
                     return Err(Error::invalid(format_args!(
                         "the column {} is there twice",
@@ -126,11 +146,12 @@ impl Intake {
         let names = |places: &mut dyn Iterator<Item = usize>| list_names(places.map(|place| schema.name(place)));
         let may_lack_values = self.partial || self.allow_missing || self.operation == Operation::Delete;
         let (kind, message) = if !unknown.is_empty() {
-            let mut message = format!("the table has no column {}", list_names(unknown.into_iter()));
+            let mut message = format!("the table has no column {}", list_names(unknown.iter().map(|(_, name)| *name)));
             if absent().next().is_some() && !self.partial {
                 message += &format!(", and the input lacks {}", names(&mut absent()));
             }
-            (ErrorKind::UnknownColumn, message)
+            let gone: Vec<_> = absent().filter(|_| !self.partial).map(|place| (place, schema.name(place))).collect();
+            return Err(Error::unknown_column(message, likely_renames(gone, unknown)));
         } else if absent().any(|place| self.identifies_rows(place)) {
             let needed = names(&mut absent().filter(|&place| self.identifies_rows(place)));
             (ErrorKind::Invalid, format!("the input lacks {needed}, which every row needs"))
@@ -154,7 +175,12 @@ impl Intake {
         let converted = convert(given, schema.ty(place), schema.zone()).map_err(|error| error.at(column_name()))?;
         let (values, is_needed) = (converted.values, self.identifies_rows(place));
         fault.note(converted.misfits.into_iter().find(|&row| is_needed || !deletes.value(row)), |row| {
-            Error::new(ErrorKind::Misfit, describe_misfit(given, row, schema.ty(place))).at(column_name())
+            Error::misfit(
+                describe_misfit(given, row, schema.ty(place)),
+                schema.name(place),
+                !is_needed && !schema.ty(place).is_nested(),
+            )
+            .at(column_name())
         });
         if is_needed && let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
             let role = if schema.sequence_place() == Some(place) { "a sequence" } else { "a key" };

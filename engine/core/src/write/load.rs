@@ -1,6 +1,5 @@
 //! Runs an upsert, a sync or a delete from its input to its commit.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lalian_format::Version;
@@ -9,8 +8,8 @@ use lalian_format::inline::{InlineEvent, put_values};
 use lalian_format::log::Record;
 use lalian_format::marks::NewMarks;
 use lalian_format::segment::array_bytes;
-use roaring::RoaringBitmap;
 
+use super::chunk::Chunk;
 use super::intake::{Intake, Origins};
 pub(crate) use super::plan::Plan;
 use super::plan::Planner;
@@ -18,7 +17,6 @@ use super::rows::{Numbers, Rows};
 use super::sort::{Runs, Sorter, sort};
 use crate::compaction::flush::flush_in_turn;
 use crate::compaction::rewrite_marked;
-use crate::kernel::order::Slot;
 use crate::options::Size;
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::delta::Keys;
@@ -27,6 +25,8 @@ use crate::storage::shared::Shared;
 use crate::storage::sink::Sink;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
+use crate::timeline::RowSet;
+use crate::upkeep::widen::{check_stored_values, evolve};
 use crate::{Commit, Error, ErrorKind, Operation, Result, WriteOptions, pipeline};
 
 /// A load no larger goes to the log and the delta store, and makes no file.
@@ -41,12 +41,12 @@ pub(crate) fn load(
     options: &WriteOptions,
 ) -> Result<Commit> {
     let (shared, state) = (turn.shared, turn.state().clone());
-    if let Some(earlier) = options.repeated_commit(&state)? {
-        return Ok(earlier);
-    }
+
     check_request(&state, operation, options)?;
     let commit = options.record(&state, operation)?;
-    let (schema, partial) = (state.schema.clone(), options.partial);
+    let mut input = input.peekable();
+    let evolved = evolve(&state.schema, &options.evolves_for(input.peek())?)?;
+    let (schema, partial) = (evolved.as_ref().unwrap_or(&state.schema).clone(), options.partial);
     let intake = Intake {
         schema,
         operation,
@@ -54,10 +54,11 @@ pub(crate) fn load(
         allow_missing: options.allow_missing,
         now_micros: commit.committed_at_micros,
     };
-    let (runs, origins) = sort_input(shared, intake, input)?;
+    let (runs, origins) = sort_input(shared, &mut input, move |rows, origin| intake.accept(rows, origin))?;
 
     let (size, replaces_all) = (runs.size(), matches!(operation, Operation::Sync | Operation::Restore));
     let is_small = !replaces_all
+        && evolved.is_none()
         && turn.takes_small_commits()
         && size.share_of(LARGEST_SMALL_COMMIT).max(size.share_of(shared.budget.slice)) <= 1.0;
     let blind = operation == Operation::Upsert
@@ -69,6 +70,8 @@ pub(crate) fn load(
         () if is_small => state.view(Keys::These(&runs.distinct_keys()?))?,
         () => base_to_build_on(turn, options)?,
     };
+    evolved.iter().try_for_each(|schema| check_stored_values(&base, schema, shared.budget))?;
+    let base = evolved.as_ref().map_or(base.clone(), |schema| base.with_schema(schema));
     let planner =
         Planner { base: base.clone(), operation, version: commit.version, time: commit.time, partial, blind, origins };
     let commit = CommitRecord { counts: Counts { blind, ..Counts::default() }, ..commit };
@@ -83,7 +86,8 @@ pub(crate) fn load(
     let plans = pipeline::map(slices.into_iter().map(Ok), shared.budget.threads, move |slice| {
         planner.plan(runs.merge(&slice)?, &slice)
     });
-    carry_out(turn, &base, Record { commit: Some(commit), ..Record::default() }, plans, options)
+    let definition = evolved.map(|schema| schema.definition().clone());
+    carry_out(turn, &base, Record { commit: Some(commit), definition, ..Record::default() }, plans, options)
 }
 
 /// The whole table as segments. Marks can go only on those on disk, so all but a dry run flush the delta store first.
@@ -118,7 +122,7 @@ fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> R
     if options.max_delete_percent.is_some_and(|percent| !(0.0..=100.0).contains(&percent)) {
         return Err(Error::invalid("the limit on deletes is a percentage, from 0 to 100"));
     }
-    if operation != Operation::Upsert && operation != Operation::Import && base.schema.has_integer_positions() {
+    if operation != Operation::Upsert && base.schema.has_integer_positions() {
         return Err(Error::invalid(format_args!(
             "a {operation} has no place in an integer sequence: upsert rows flagged as deletes instead (--op-column)"
         )));
@@ -126,10 +130,11 @@ fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> R
     Ok(())
 }
 
-fn sort_input(
+/// `accept` checks a batch, given the number of its origin.
+pub(super) fn sort_input(
     shared: &Shared,
-    intake: Intake,
     input: &mut dyn Iterator<Item = Result<Rows>>,
+    accept: impl Fn(&Rows, u64) -> Result<Chunk> + Send + Sync + 'static,
 ) -> Result<(Runs, Origins)> {
     let (mut origins, mut rows_so_far, limit) = (Origins::default(), 0, shared.budget.slice);
     let pieces = input.map(|rows| {
@@ -149,7 +154,7 @@ fn sort_input(
             .map(move |start| (rows.slice(start, step.min(size.rows - start)), origin)))
     });
     let mut sorter = Sorter::new(shared);
-    let sort_piece = move |(rows, origin): (Rows, u64)| sort(intake.accept(&rows, origin)?);
+    let sort_piece = move |(rows, origin): (Rows, u64)| sort(accept(&rows, origin)?);
     for run in pipeline::map(pipeline::flatten(pieces), shared.budget.threads, sort_piece) {
         sorter.push(run?)?;
     }
@@ -168,7 +173,7 @@ pub(crate) fn carry_out(
     let (shared, rules, drafts) = (turn.shared, base.schema.rules(), Drafts::new(&turn.shared.directory));
     let mut sink = Sink::new(shared, &base.schema, &drafts);
     sink.add_rowset(shared.budget.segment, None);
-    let (mut closed, mut current_rows) = (ClosedRows::default(), 0);
+    let (mut closed, mut current_rows) = (RowSet::default(), 0);
     for plan in plans {
         let plan = plan?;
         commit.counts += plan.counts;
@@ -182,12 +187,10 @@ pub(crate) fn carry_out(
         check_deletes(commit.counts.deleted, current_rows, options.max_delete_percent)?;
     }
     if !options.dry_run {
-        record = Record {
-            commit: Some(commit.clone()),
-            added: sink.finish()?,
-            marks: closed.marks(base, commit.version),
-            ..record
-        };
+        let marks = closed
+            .segments()
+            .map(|(place, rows)| NewMarks::all(base.segments[place as usize].meta().id, rows.clone(), commit.version));
+        record = Record { commit: Some(commit.clone()), added: sink.finish()?, marks: marks.collect(), ..record };
         if rules.rewrites_on_write {
             record = rewrite_marked(shared, turn.state(), record, &drafts)?;
         }
@@ -205,26 +208,4 @@ fn check_deletes(deleted: u64, current_rows: u64, limit_percent: Option<f64>) ->
     let message =
         format_args!("the sync would delete {deleted} of {current_rows} rows ({share:.1}%), and the limit is {limit}%");
     Err(Error::new(ErrorKind::TooManyDeletes, message))
-}
-
-/// The rows that one commit closes, by their segment's place.
-#[derive(Default)]
-pub(crate) struct ClosedRows(BTreeMap<u32, RoaringBitmap>);
-
-impl ClosedRows {
-    pub(crate) fn extend(&mut self, rows: impl Iterator<Item = Slot>) {
-        for slot in rows {
-            let marked = self.0.entry(slot.source).or_default();
-            if marked.try_push(slot.row).is_err() {
-                marked.insert(slot.row);
-            }
-        }
-    }
-
-    pub(crate) fn marks(self, base: &Base, version: Version) -> Vec<NewMarks> {
-        self.0
-            .into_iter()
-            .map(|(place, rows)| NewMarks::all(base.segments[place as usize].meta().id, rows, version))
-            .collect()
-    }
 }

@@ -2,6 +2,7 @@
 
 mod chunk;
 mod fill;
+pub(crate) mod import;
 mod intake;
 pub(crate) mod load;
 mod options;
@@ -9,5 +10,6 @@ mod plan;
 mod rows;
 mod sort;
 
+pub use self::import::ImportOptions;
 pub use self::options::WriteOptions;
 pub use self::rows::{IntoRows, Rows};

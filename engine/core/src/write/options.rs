@@ -2,9 +2,10 @@ use lalian_format::Position;
 use lalian_format::commits::{CommitRecord, Counts};
 
 use crate::error::quoted;
+use crate::spec::column_type;
 use crate::storage::state::State;
 use crate::text::{MICROS_PER_DAY, now_micros};
-use crate::{Commit, Error, Operation, Result, Value};
+use crate::{ColumnType, Commit, Error, Operation, Result, Rows, Value};
 
 /// How far ahead of the clock a time may lie. A mistyped year would otherwise block every later write.
 pub(crate) const MOST_MICROS_AHEAD: i64 = MICROS_PER_DAY;
@@ -17,6 +18,8 @@ pub struct WriteOptions {
     label: Option<String>,
     digest: Option<String>,
     meta: Vec<(String, String)>,
+    evolves: bool,
+    needs: Option<Vec<(String, ColumnType)>>,
     pub(crate) dry_run: bool,
     pub(crate) partial: bool,
     pub(crate) allow_missing: bool,
@@ -71,6 +74,29 @@ impl WriteOptions {
     pub fn allow_missing(mut self, allow: bool) -> Self {
         self.allow_missing = allow;
         self
+    }
+
+    /// Adds the columns of the first batch that the table lacks, and widens integers, decimals and dates to hold its
+    /// types, in the same commit. Nothing ever widens to a string this way.
+    pub fn evolve(mut self, evolves: bool) -> Self {
+        self.evolves = evolves;
+        self
+    }
+
+    /// The same for input whose Arrow types do not tell, as with text: these are the types that its columns need.
+    pub fn evolve_for(mut self, columns: Vec<(String, ColumnType)>) -> Self {
+        (self.evolves, self.needs) = (true, Some(columns));
+        self
+    }
+
+    pub(crate) fn evolves_for(&self, first: Option<&Result<Rows>>) -> Result<Vec<(String, ColumnType)>> {
+        let fields =
+            first.and_then(|rows| rows.as_ref().ok()).into_iter().flat_map(|rows| rows.batch.schema_ref().fields());
+        match &self.needs {
+            _ if !self.evolves => Ok(Vec::new()),
+            Some(columns) => Ok(columns.clone()),
+            None => fields.map(|field| Ok((field.name().clone(), column_type(field)?))).collect(),
+        }
     }
 
     /// For a sync: the share of the current rows that it may delete. The default is 20, or 50 under 500 rows.

@@ -143,15 +143,8 @@ impl Planner {
     }
 
     fn stamp(&self, position: Position, tombstone: bool, fingerprint: u16, is_last: bool) -> Stamp {
-        let rules = self.base.schema.rules();
-        let is_open = is_last && (!tombstone || rules.keeps_last_tombstone);
-        Stamp {
-            version: self.version,
-            position,
-            end: if is_open { Version::OPEN } else { self.version },
-            fingerprint,
-            tombstone,
-        }
+        let end = if is_last { self.base.schema.rules().end_at_birth(self.version, tombstone) } else { self.version };
+        Stamp { version: self.version, position, end, fingerprint, tombstone }
     }
 
     fn plan_input(&self, mut input: Matched, keys: &BinaryArray, plan: &mut Plan) -> Result<Option<StoredRows>> {
@@ -303,7 +296,7 @@ fn take_keys(keys: &BinaryArray, rows: impl Iterator<Item = u32>) -> Result<Bina
 }
 
 /// Orders each key's rows by position, and then as they came.
-fn by_position(chunk: Chunk, starts: &[u32]) -> Result<Chunk> {
+pub(super) fn by_position(chunk: Chunk, starts: &[u32]) -> Result<Chunk> {
     let mut rows: Vec<u32> = Vec::new();
     if let Some(position) = chunk.positions().filter(|_| starts.len() <= chunk.len()) {
         rows.extend(0..chunk.len() as u32);
@@ -315,7 +308,7 @@ fn by_position(chunk: Chunk, starts: &[u32]) -> Result<Chunk> {
 }
 
 /// Two sets of rows with no key in common, as one.
-pub(crate) fn merge_rows(parts: [StoredRows; 2]) -> Result<StoredRows> {
+fn merge_rows(parts: [StoredRows; 2]) -> Result<StoredRows> {
     let keys = parts.each_ref().map(|part| &part.keys);
     let slots = order(&keys).slots;
     Ok(StoredRows {

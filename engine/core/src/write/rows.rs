@@ -1,10 +1,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::ScalarBuffer;
+use arrow_schema::{DataType, FieldRef, SchemaRef};
 
-use crate::{Error, Result};
+use crate::convert::convert;
+use crate::error::quoted;
+use crate::schema::{find_name, no_such_column};
+use crate::spec::column_type;
+use crate::text::Zone;
+use crate::value::describe_misfit;
+use crate::{Error, ErrorKind, Result};
 
 /// A batch of input, with what Arrow has no place for: which rows are deletes, and where they came from.
 ///
@@ -58,6 +65,39 @@ impl Rows {
         self
     }
 
+    /// The columns that `schema` names, converted exactly to its types, which are ones that tables give.
+    /// A time with no zone is read in that of its column.
+    pub fn convert(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        self.check_lengths()?;
+        let names = self.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let find = |field: &FieldRef| {
+            find_name(names.clone(), field.name()).ok_or_else(|| no_such_column(field.name(), names.clone()))
+        };
+        let places = schema
+            .fields()
+            .iter()
+            .map(find)
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| self.source.iter().fold(error, Error::at))?;
+        Self { batch: self.batch.project(&places)?, ..self.clone() }.convert_in_order(schema)
+    }
+
+    /// The same for a batch whose columns are in the order of `schema`.
+    pub(crate) fn convert_in_order(&self, schema: &SchemaRef) -> Result<RecordBatch> {
+        let column = |(field, given): (&FieldRef, &ArrayRef)| {
+            let (ty, zone) = (column_type(field)?, Zone::named(zone_of(field.data_type()).unwrap_or("UTC"))?);
+            let converted = convert(given, &ty, &zone)?;
+            let Some(&row) = converted.misfits.first() else { return Ok(converted.values) };
+            let error = Error::new(ErrorKind::Misfit, describe_misfit(given, row, &ty))
+                .at(format_args!("column {}", quoted(field.name())));
+            Err(if self.source.is_some() { error.at(self.origin().place(self.number(row))) } else { error })
+        };
+        Ok(RecordBatch::try_new(
+            schema.clone(),
+            schema.fields().iter().zip(self.batch.columns()).map(column).collect::<Result<_>>()?,
+        )?)
+    }
+
     pub(crate) fn check_lengths(&self) -> Result<()> {
         let flags = self.deletes.iter().chain(self.unsent.iter().map(|(_, rows)| rows)).map(BooleanArray::len);
         let lines = if let Numbers::Lines(lines) = &self.numbers { Some(lines.len()) } else { None };
@@ -93,6 +133,15 @@ impl Rows {
             Numbers::RowsFrom(first) => first.saturating_add(row as u64),
             Numbers::Lines(lines) => lines[row],
         }
+    }
+}
+
+fn zone_of(data_type: &DataType) -> Option<&str> {
+    match data_type {
+        DataType::Timestamp(_, zone) => zone.as_deref(),
+        DataType::List(item) => zone_of(item.data_type()),
+        DataType::Struct(fields) => fields.iter().find_map(|field| zone_of(field.data_type())),
+        _ => None,
     }
 }
 

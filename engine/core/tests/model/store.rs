@@ -22,11 +22,16 @@ pub struct Run {
 
 impl Run {
     pub fn new(seed: u64, mode: Mode) -> Self {
-        let (mut random, folder, (_, options)) = (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap(), TestDisk::options());
+        let (mut random, folder, (_, options)) =
+            (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap(), TestDisk::options());
         // The small budgets flush every few commits, in the background or not.
-        let options = options.memory_bytes([30_000, 300_000, 1 << 30][random.usize(..3)]).segment_rows([30, 100_000][random.usize(..2)]);
-        let options = options.background(random.bool()).durable(random.bool()).cache_bytes([0, 1 << 20][random.usize(..2)]);
-        let store = options.create(folder.path().join("s"), &TableSpec::store().mode(mode)).unwrap().try_into().unwrap();
+        let options = options
+            .memory_bytes([30_000, 300_000, 1 << 30][random.usize(..3)])
+            .segment_rows([30, 100_000][random.usize(..2)]);
+        let options =
+            options.background(random.bool()).durable(random.bool()).cache_bytes([0, 1 << 20][random.usize(..2)]);
+        let store =
+            options.create(folder.path().join("s"), &TableSpec::store().mode(mode)).unwrap().try_into().unwrap();
         Self { random, store, versions: vec![Map::new()], options, _folder: folder }
     }
 
@@ -41,7 +46,10 @@ impl Run {
                 1 | 2 => self.store.table().checkpoint().unwrap(),
                 3 => _ = self.store.table().compact_full().unwrap(),
                 4 if self.random.bool() => {
-                    self.store.table().alter(&Alteration::new().mode(MODES[self.random.usize(..3)]), &WriteOptions::new()).unwrap();
+                    self.store
+                        .table()
+                        .alter(&Alteration::new().mode(MODES[self.random.usize(..3)]), &WriteOptions::new())
+                        .unwrap();
                     self.versions.push(self.present().clone());
                 }
                 _ => self.write(),
@@ -69,7 +77,9 @@ impl Run {
         let count = if self.random.bool() { 1 } else { self.random.usize(1..30) };
         let writes: Vec<_> = (0..count).map(|_| (self.some_key(), self.some_value())).collect();
         let mut next = self.present().clone();
-        writes.iter().for_each(|(key, value)| drop(if let Some(value) = value { next.insert(key.clone(), value.clone()) } else { next.remove(key) }));
+        writes.iter().for_each(|(key, value)| {
+            drop(if let Some(value) = value { next.insert(key.clone(), value.clone()) } else { next.remove(key) })
+        });
         let commit: Commit = match (writes.as_slice(), self.random.bool()) {
             ([(key, Some(value))], true) => self.store.put(key, value).unwrap(),
             ([(key, None)], true) => self.store.delete(key).unwrap(),
@@ -80,12 +90,16 @@ impl Run {
             }
             (_, true) => {
                 let mut batch = Batch::new();
-                writes.iter().for_each(|(key, value)| _ = if let Some(value) = value { batch.put(key, value) } else { batch.delete(key) });
+                writes.iter().for_each(|(key, value)| {
+                    _ = if let Some(value) = value { batch.put(key, value) } else { batch.delete(key) }
+                });
                 self.store.write(&batch, &WriteOptions::new()).unwrap()
             }
             (_, false) => {
                 let mut transaction = self.store.transaction().unwrap();
-                writes.iter().for_each(|(key, value)| if let Some(value) = value { transaction.put(key, value) } else { transaction.delete(key) });
+                writes.iter().for_each(|(key, value)| {
+                    if let Some(value) = value { transaction.put(key, value) } else { transaction.delete(key) }
+                });
                 assert_eq!(transaction.get(&writes[0].0).unwrap().as_ref(), next.get(&writes[0].0));
                 assert_eq!(transaction.prefix("").unwrap(), next.clone().into_iter().collect::<Vec<_>>());
                 transaction.commit().unwrap()
@@ -99,7 +113,11 @@ impl Run {
     fn drain(&mut self, mut entries: Entries) -> Vec<Entry> {
         let (mut front, mut back, from_front) = (Vec::new(), Vec::new(), [0.0, 0.5, 1.0][self.random.usize(..3)]);
         loop {
-            let (taken, end) = if self.random.f64() < from_front { (entries.next(), &mut front) } else { (entries.next_back(), &mut back) };
+            let (taken, end) = if self.random.f64() < from_front {
+                (entries.next(), &mut front)
+            } else {
+                (entries.next_back(), &mut back)
+            };
             match taken {
                 Some(entry) => end.push(entry.unwrap()),
                 None => return front.into_iter().chain(back.into_iter().rev()).collect(),
@@ -109,23 +127,41 @@ impl Run {
 
     fn check_reads(&mut self, store: &Store) {
         let last = self.versions.len() - 1;
-        let (version, now) = (if self.random.bool() { last } else { self.random.usize(..=last) }, store.snapshot().unwrap());
+        let (version, now) =
+            (if self.random.bool() { last } else { self.random.usize(..=last) }, store.snapshot().unwrap());
         assert_eq!(now.version(), last as u64);
         let time = store.table().snapshot().unwrap().commit(version as u64).ok().and_then(|commit| commit.at());
-        let snapshot = time.filter(|_| self.random.bool()).map_or_else(|| now.at_version(version as u64), |time| now.as_of(time)).unwrap();
+        let snapshot = time
+            .filter(|_| self.random.bool())
+            .map_or_else(|| now.at_version(version as u64), |time| now.as_of(time))
+            .unwrap();
         let (wanted, [key, other]) = (self.versions[version].clone(), [self.some_key(), self.some_key()]);
         assert_eq!(snapshot.get(&key).unwrap().as_ref(), wanted.get(&key));
 
-        let those = |test: &dyn Fn(&Vec<u8>) -> bool| wanted.clone().into_iter().filter(|(key, _)| test(key)).collect::<Vec<_>>();
+        let those = |test: &dyn Fn(&Vec<u8>) -> bool| {
+            wanted.clone().into_iter().filter(|(key, _)| test(key)).collect::<Vec<_>>()
+        };
         assert_eq!(self.drain(snapshot.prefix(&key)), those(&|own| own.starts_with(&key)));
-        let mut bound = |key: &Vec<u8>| [Bound::Included(key.clone()), Bound::Excluded(key.clone()), Bound::Unbounded][self.random.usize(..3)].clone();
+        let mut bound = |key: &Vec<u8>| {
+            [Bound::Included(key.clone()), Bound::Excluded(key.clone()), Bound::Unbounded][self.random.usize(..3)]
+                .clone()
+        };
         let range = (bound(&key), bound(&other));
-        assert_eq!(self.drain(snapshot.range(range.clone())), those(&|own| std::ops::RangeBounds::contains(&range, own)));
+        assert_eq!(
+            self.drain(snapshot.range(range.clone())),
+            those(&|own| std::ops::RangeBounds::contains(&range, own))
+        );
 
         let mut states: Vec<_> = self.versions[..=version].iter().map(|map| map.get(&key)).zip(0u64..).collect();
         states.dedup_by_key(|state| state.0);
-        let revisions = states.iter().enumerate().filter_map(|(at, (value, set_by))| Some(((*value)?.clone(), *set_by, states.get(at + 1).map(|next| next.0.is_none()))));
-        let found = snapshot.history(&key).unwrap().into_iter().map(|r| (r.value, r.commit.version(), r.valid_to.map(|_| r.deleted)));
+        let revisions = states.iter().enumerate().filter_map(|(at, (value, set_by))| {
+            Some(((*value)?.clone(), *set_by, states.get(at + 1).map(|next| next.0.is_none())))
+        });
+        let found = snapshot
+            .history(&key)
+            .unwrap()
+            .into_iter()
+            .map(|r| (r.value, r.commit.version(), r.valid_to.map(|_| r.deleted)));
         assert_eq!(found.collect::<Vec<_>>(), revisions.collect::<Vec<_>>());
     }
 
@@ -140,7 +176,11 @@ impl Run {
             let next = watch.next().unwrap().unwrap();
             for change in next.changes {
                 assert_ne!(change.before, change.after);
-                let before = if let Some(after) = change.after { replica.insert(change.key, after) } else { replica.remove(&change.key) };
+                let before = if let Some(after) = change.after {
+                    replica.insert(change.key, after)
+                } else {
+                    replica.remove(&change.key)
+                };
                 assert_eq!(before, change.before);
             }
             assert_eq!((next.commit.version(), &replica), (version as u64, &self.versions[version]));

@@ -41,7 +41,7 @@ impl Block {
 
 pub(super) struct Blocks {
     source: Source,
-    reader: Box<dyn Read>,
+    reader: Box<dyn Read + Send>,
     /// What has been read and not yet handed out.
     pending: Block,
     is_at_end: bool,

@@ -41,13 +41,12 @@ fn parquet_metadata(source: &Source) -> Result<ArrowReaderMetadata> {
     decoding(source, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))
 }
 
-fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader>> {
+fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader + Send>> {
     let (mut file, mut magic) = (source.file()?, Vec::new());
     (&file).take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(|cause| source.failed(&cause))?;
     decoding(source, || match magic == b"ARROW1" {
-        true => {
-            FileReader::try_new(BufReader::new(file), None).map(|reader| Box::new(reader) as Box<dyn RecordBatchReader>)
-        }
+        true => FileReader::try_new(BufReader::new(file), None)
+            .map(|reader| Box::new(reader) as Box<dyn RecordBatchReader + Send>),
         false => StreamReader::try_new(BufReader::new(file), None).map(|reader| Box::new(reader) as _),
     })
 }
@@ -60,13 +59,13 @@ pub(super) fn schema(source: &Source) -> Result<SchemaRef> {
     })
 }
 
-fn stream(source: &Source, mut reader: impl RecordBatchReader + 'static) -> Stream<'static, RecordBatch> {
+fn stream(source: &Source, mut reader: impl RecordBatchReader + Send + 'static) -> Stream<RecordBatch> {
     let source = source.clone();
     Box::new(std::iter::from_fn(move || decoding(&source, || reader.next().transpose()).transpose()))
 }
 
 /// There is always a batch, so that a file of no rows still shows its columns.
-pub(super) fn batches(source: &Source, effort: Effort) -> Result<Stream<'static, RecordBatch>> {
+pub(super) fn batches(source: &Source, effort: Effort) -> Result<Stream<RecordBatch>> {
     let empty = |schema: SchemaRef| [Ok(RecordBatch::new_empty(schema))].into_iter();
     if source.format == Format::Arrow {
         let reader = arrow_reader(source)?;

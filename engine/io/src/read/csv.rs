@@ -7,7 +7,7 @@ use csv_core::{ReadRecordResult, ReaderBuilder};
 use lalian::{Error, Result};
 
 use super::blocks::{Block, Blocks};
-use super::text_batch::{TextBatch, TextColumn};
+use super::text_batch::{Kind, TextBatch, TextColumn};
 
 #[derive(Clone)]
 pub(super) struct Parser {
@@ -139,7 +139,7 @@ impl Parser {
             lines.push(line);
             Ok(())
         })?;
-        TextBatch::new(block, columns, lines, false)
+        TextBatch::new(block, columns, lines, Kind::Delimited)
     }
 }
 

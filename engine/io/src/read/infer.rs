@@ -4,7 +4,7 @@ use lalian::{ColumnType, TableSpec, text};
 use serde_json::value::RawValue;
 
 use super::json::{Object, text_of};
-use super::text_batch::TextBatch;
+use super::text_batch::{Cells, Kind, TextBatch};
 
 /// A float holds any number of this many digits. A longer key is likelier an identifier than a number.
 const SAFE_DIGITS: usize = 15;
@@ -20,7 +20,9 @@ pub(super) enum Guess {
     Number(Number),
     /// Booleans, dates or timestamps.
     Spelled(ColumnType),
-    /// The type that a Parquet or Arrow file gives.
+    /// Dates, and timestamps of this type.
+    DatesAnd(ColumnType),
+    /// The type that the file or the caller gives.
     Stored(ColumnType),
     List(Box<Guess>),
     Struct(Vec<(String, Guess)>),
@@ -34,15 +36,22 @@ pub(super) struct Number {
     is_long: bool,
     /// False while there were only `NaN` and `inf`, which are also words.
     has_digits: bool,
+    /// The most digits before the point, and after it but for trailing zeros. `None` if one had an exponent.
+    digits: Option<(usize, usize)>,
+    /// Of the whole numbers that fit it.
+    range: (i128, i128),
 }
 
 pub(super) fn guess_columns(batch: &TextBatch, spec: &TableSpec) -> Vec<(String, Guess)> {
-    let guess = |cells: &super::text_batch::Cells| {
-        let mut guess = if spec.column_type(&cells.name).is_some() { Guess::Text } else { Guess::NoValues };
+    let guess = |cells: &Cells| {
+        let mut guess =
+            spec.column_type(&cells.name).or(cells.declared.as_ref()).cloned().map(Guess::Stored).unwrap_or_default();
         for (row, text) in cells.texts.iter().enumerate() {
             match text {
-                _ if matches!(guess, Guess::Text) => break,
-                Some(text) if batch.is_json => guess.merge(Guess::of_json(text, cells.strings.value(row), 0)),
+                _ if matches!(guess, Guess::Text | Guess::Stored(_)) => break,
+                Some(text) if batch.kind != Kind::Delimited => {
+                    guess.merge(Guess::of_json(text, cells.strings.value(row), 0))
+                }
                 Some(text) => guess.merge(Guess::of_text(text)),
                 None => {}
             }
@@ -94,10 +103,19 @@ impl Guess {
                 own.fits_float &= other.fits_float;
                 own.is_long |= other.is_long;
                 own.has_digits |= other.has_digits;
+                own.digits = own.digits.zip(other.digits).map(|(a, b)| (a.0.max(b.0), a.1.max(b.1)));
+                own.range = (own.range.0.min(other.range.0), own.range.1.max(other.range.1));
             }
             (_, Self::NoValues) | (Self::Stored(_), _) => {}
             (Self::NoValues, other) | (_, other @ Self::Stored(_)) => *self = other,
             (Self::Spelled(own), Self::Spelled(other)) if *own == other => {}
+            (Self::Spelled(own) | Self::DatesAnd(own), Self::Spelled(other) | Self::DatesAnd(other)) => {
+                let timestamp = [&*own, &other].into_iter().find(|ty| **ty != ColumnType::Date).cloned();
+                let agree = |ty: &ColumnType| {
+                    *ty != ColumnType::Bool && [&*own, &other].iter().all(|t| *t == ty || **t == ColumnType::Date)
+                };
+                *self = timestamp.filter(agree).map_or(Self::Text, Self::DatesAnd);
+            }
             (Self::List(own), Self::List(other)) => own.merge(*other),
             (Self::Struct(own), Self::Struct(others)) if own.len().max(others.len()) <= MOST_STRUCT_FIELDS => {
                 for (name, guess) in others {
@@ -108,6 +126,29 @@ impl Guess {
                 }
             }
             _ => *self = Self::Text,
+        }
+    }
+
+    /// The type of these values, if a column of type `own` may have to widen for them.
+    pub(super) fn wider_than(self, own: &ColumnType) -> Option<ColumnType> {
+        let Self::Number(number) = self else {
+            return if let Self::Spelled(ty) | Self::DatesAnd(ty) | Self::Stored(ty) = self { Some(ty) } else { None };
+        };
+        let decimal =
+            |(whole, scale): (usize, usize)| format!("decimal({},{scale})", (whole + scale).max(1)).parse().ok();
+        let (least, most) = number.range;
+        // The narrowest that holds them, so that a column that holds them too has no cause to widen.
+        let signed = [8, 16, 32, 64].into_iter().find(|bits| least >= -(1 << (bits - 1)) && most < 1 << (bits - 1));
+        let unsigned = [8, 16, 32, 64]
+            .into_iter()
+            .find(|bits| least >= 0 && most < 1 << bits && own.to_string().starts_with("uint"));
+        match number.digits {
+            Some(digits @ (_, 0)) if own.is_integer() => {
+                let integer = unsigned.map(|bits| format!("uint{bits}")).or(signed.map(|bits| format!("int{bits}")));
+                integer.filter(|_| digits.0 <= 20).map_or_else(|| decimal(digits), |name| name.parse().ok())
+            }
+            _ if own.is_integer() && number.fits_float => Some(ColumnType::Float64),
+            digits => decimal(digits?),
         }
     }
 
@@ -132,29 +173,33 @@ impl Number {
         if whole > 1 && unsigned.starts_with('0') {
             return None;
         }
-        if whole > 0 && whole == unsigned.len() {
-            let is_long = whole > SAFE_DIGITS;
-            let in_range = !is_long || text.parse::<i64>().is_ok();
-            return Some(Self {
-                fits_integer: in_range,
-                fits_float: !is_long || (in_range && is_exact(text)),
-                is_long,
-                has_digits: true,
+        let (rest, is_long) = (&unsigned[whole..], whole > SAFE_DIGITS);
+        let fraction = rest
+            .strip_prefix('.')
+            .filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()));
+        if fraction.is_none() && (whole == 0 || !rest.is_empty()) {
+            let has_digits =
+                !matches!(text, "NaN" | "nan" | "inf" | "-inf" | "Inf" | "-Inf" | "Infinity" | "-Infinity");
+            let is_float =
+                !has_digits || (rest.starts_with(['.', 'e', 'E']) && rest.contains(['e', 'E']) && is_exact(text));
+            return is_float.then_some(Self {
+                fits_integer: false,
+                fits_float: true,
+                is_long: false,
+                has_digits,
+                digits: None,
+                range: (0, 0),
             });
         }
-        let rest = &unsigned[whole..];
-        let is_short = unsigned.len() <= SAFE_DIGITS + 1
-            && rest.len() > 1
-            && rest.starts_with('.')
-            && rest[1..].bytes().all(|b| b.is_ascii_digit());
-        let has_digits = !matches!(text, "NaN" | "nan" | "inf" | "-inf" | "Inf" | "-Inf" | "Infinity" | "-Infinity");
-        let is_numeral = || rest.starts_with(['.', 'e', 'E']) && !rest.ends_with('.') && is_exact(text);
-        (is_short || !has_digits || is_numeral()).then_some(Self {
-            fits_integer: false,
-            fits_float: true,
-            is_long: false,
-            has_digits,
-        })
+        let whole_part = &text[..text.len() - rest.len()];
+        let value = whole_part.parse::<i64>().map(i128::from).or_else(|_| whole_part.parse()).unwrap_or(0);
+        let fits_integer = fraction.is_none() && whole <= 19 && i64::try_from(value).is_ok();
+        let fits_float = unsigned.len() <= SAFE_DIGITS || ((fits_integer || fraction.is_some()) && is_exact(text));
+        let digits = Some((
+            if unsigned.starts_with('0') { 0 } else { whole },
+            fraction.map_or(0, |digits| digits.trim_end_matches('0').len()),
+        ));
+        Some(Self { fits_integer, fits_float, is_long, has_digits: true, digits, range: (value, value) })
     }
 }
 

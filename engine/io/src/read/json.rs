@@ -10,7 +10,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::blocks::Block;
-use super::text_batch::{TextBatch, TextColumn};
+use super::text_batch::{Cell, Kind, TextBatch, TextColumn};
 
 #[derive(serde::Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
@@ -18,14 +18,14 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 /// The fields of an object in their order, with repeats.
 pub(super) struct Object<'a>(pub(super) Vec<(Cow<'a, str>, &'a RawValue)>);
 
-impl<'de> Deserialize<'de> for Object<'de> {
+impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Fields;
         impl<'de> Visitor<'de> for Fields {
             type Value = Object<'de>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("one JSON object on each line")
+                f.write_str("a JSON object")
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<'de>, A::Error> {
@@ -50,6 +50,13 @@ pub(super) fn text_of(value: &RawValue) -> serde_json::Result<(Option<Cow<'_, st
     })
 }
 
+impl<'a> Cell<'a> {
+    pub(super) fn of(value: &'a RawValue) -> Result<Self, String> {
+        let (text, is_string) = text_of(value).map_err(|error| describe(&error))?;
+        Ok(Self { text, is_string, ..Self::default() })
+    }
+}
+
 /// So that in a text column the layout of nested JSON is no change.
 fn without_spaces(json: &str) -> Cow<'_, str> {
     let (mut in_string, mut is_escaped) = (false, false);
@@ -64,19 +71,25 @@ fn without_spaces(json: &str) -> Cow<'_, str> {
 /// Without serde's line, which is always 1.
 pub(super) fn describe(error: &serde_json::Error) -> String {
     let message = error.to_string();
-    format!("not valid JSON at character {}: {}", error.column(), message.split(" at line ").next().unwrap_or_default())
+    let fault = if error.is_data() { "unexpected JSON" } else { "not valid JSON" };
+    format!("{fault} at character {}: {}", error.column(), message.split(" at line ").next().unwrap_or_default())
 }
 
 /// Gathers objects into columns, which appear as their names do.
-#[derive(Default)]
 pub(super) struct Columns {
+    kind: Kind,
     columns: Vec<TextColumn>,
     places: HashMap<String, usize>,
     lines: Vec<u64>,
 }
 
 impl Columns {
-    pub(super) fn set(&mut self, hint: usize, name: &str, text: Option<&str>, is_string: bool) -> Result<(), String> {
+    pub(super) fn new(kind: Kind) -> Self {
+        Self { kind, columns: Vec::new(), places: HashMap::new(), lines: Vec::new() }
+    }
+
+    /// `hint` is where the column probably is.
+    pub(super) fn set(&mut self, hint: usize, name: &str, cell: &Cell) -> Result<(), String> {
         let place = match self
             .columns
             .get(hint)
@@ -95,8 +108,8 @@ impl Columns {
         if column.len() > self.lines.len() {
             return Err(format!("the field {} is there twice", quoted(name)));
         }
-        column.pad(self.lines.len());
-        column.push_json(text, is_string);
+        column.pad(self.lines.len(), self.kind);
+        column.push_json(cell);
         Ok(())
     }
 
@@ -105,8 +118,8 @@ impl Columns {
     }
 
     pub(super) fn finish(mut self, block: &Block) -> Result<TextBatch> {
-        self.columns.iter_mut().for_each(|column| column.pad(self.lines.len()));
-        TextBatch::new(block, self.columns, self.lines, true)
+        self.columns.iter_mut().for_each(|column| column.pad(self.lines.len(), self.kind));
+        TextBatch::new(block, self.columns, self.lines, self.kind)
     }
 }
 
@@ -120,12 +133,13 @@ pub(super) fn lines(block: &Block) -> Result<impl Iterator<Item = (&str, u64)>> 
 }
 
 pub(super) fn parse(block: &Block) -> Result<TextBatch> {
-    let mut columns = Columns::default();
+    let mut columns = Columns::new(Kind::Json);
     for (json, line) in lines(block)? {
         let Object(fields) = serde_json::from_str(json).map_err(|error| block.fault(line, describe(&error)))?;
         for (hint, (name, value)) in fields.iter().enumerate() {
-            let (text, is_string) = text_of(value).map_err(|error| block.fault(line, describe(&error)))?;
-            columns.set(hint, name, text.as_deref(), is_string).map_err(|cause| block.fault(line, cause))?;
+            Cell::of(value)
+                .and_then(|cell| columns.set(hint, name, &cell))
+                .map_err(|cause| block.fault(line, cause))?;
         }
         columns.end_row(line);
     }

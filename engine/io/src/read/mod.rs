@@ -3,6 +3,7 @@
 mod blocks;
 mod columnar;
 mod csv;
+mod events;
 mod infer;
 mod json;
 mod operations;
@@ -11,7 +12,7 @@ mod text_batch;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
@@ -21,7 +22,7 @@ use lalian::{ColumnType, Error, Options, Result, Rows, TableSchema, TableSpec, p
 use self::infer::Guess;
 use self::source::Source;
 pub(crate) use self::source::expand_folders;
-use self::text_batch::TextBatch;
+use self::text_batch::{Kind, TextBatch};
 use crate::Format;
 
 /// How to read input files. Each setting has a default that suits most of them.
@@ -66,6 +67,10 @@ impl ReadOptions {
         self.op_column = Some(name.into());
         self
     }
+
+    pub(crate) fn has_events(&self) -> bool {
+        self.format.is_some_and(Format::is_events)
+    }
 }
 
 /// The threads that read, and about how many bytes each takes at a time.
@@ -75,13 +80,49 @@ struct Effort {
     task_bytes: usize,
 }
 
-type Stream<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
+type Stream<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
-fn stream_or_error<'a, T: 'a>(opened: Result<Stream<'a, T>>) -> Stream<'a, T> {
+fn stream_or_error<T: Send + 'static>(opened: Result<Stream<T>>) -> Stream<T> {
     opened.unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
 }
 
+/// What a reader must know of the table. Before a first load that is only what the caller has said.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Target {
+    pub(crate) columns: Vec<(String, ColumnType)>,
+    pub(crate) key: Vec<String>,
+    pub(crate) sequence: Option<String>,
+}
+
+impl Target {
+    pub(crate) fn of_table(schema: &TableSchema) -> Self {
+        let columns = schema.columns().map(|(name, ty)| (name.to_owned(), ty.clone())).collect();
+        Self {
+            columns,
+            key: schema.key().into_iter().map(String::from).collect(),
+            sequence: schema.sequence().map(String::from),
+        }
+    }
+
+    fn of_spec(spec: &TableSpec) -> Self {
+        Self {
+            columns: spec.columns().to_vec(),
+            key: spec.key_columns().to_vec(),
+            sequence: spec.sequence_column().map(String::from),
+        }
+    }
+
+    fn column(&self, name: &str) -> Option<&(String, ColumnType)> {
+        find_name(self.columns.iter().map(|column| column.0.as_str()), name).map(|place| &self.columns[place])
+    }
+
+    fn type_of(&self, name: &str) -> Option<&ColumnType> {
+        self.column(name).map(|column| &column.1)
+    }
+}
+
 /// The files of one commit.
+#[derive(Clone)]
 pub(crate) struct Input {
     sources: Vec<Source>,
     options: ReadOptions,
@@ -91,8 +132,11 @@ pub(crate) struct Input {
 impl Input {
     pub(crate) fn open(files: &[PathBuf], options: &ReadOptions, machine: &Options) -> Result<Self> {
         let sources = files.iter().map(|path| Source::open(path, options.format)).collect::<Result<_>>()?;
-        let (threads, task_bytes) = machine.reader_budget();
-        Ok(Self { sources, options: options.clone(), effort: Effort { threads, task_bytes } })
+        let ((threads, task_bytes), mut options) = (machine.reader_budget(), options.clone());
+        if options.has_events() {
+            options.op_column = Some(events::OP_COLUMN.into());
+        }
+        Ok(Self { sources, options, effort: Effort { threads, task_bytes } })
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -110,66 +154,110 @@ impl Input {
     fn text_batches<T: Send + 'static>(
         &self,
         source: &Source,
+        target: Arc<Target>,
         then: impl Fn(TextBatch) -> Result<T> + Send + Sync + 'static,
-    ) -> Result<Stream<'static, T>> {
-        let blocks = blocks::Blocks::new(source, self.effort.task_bytes / 2)?;
+    ) -> Result<Stream<T>> {
+        let (blocks, threads) = (blocks::Blocks::new(source, self.effort.task_bytes / 2)?, self.effort.threads);
         Ok(match source.format {
-            Format::JsonLines => {
-                Box::new(pipeline::map(blocks.lines(), self.effort.threads, move |b| then(json::parse(&b)?)))
-            }
-            format => {
+            format @ (Format::Csv | Format::Tsv) => {
                 let delimiter = self.options.delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' });
                 let (parser, blocks) = csv::Parser::open(blocks, delimiter, self.options.null.as_deref())?;
-                Box::new(pipeline::map(blocks, self.effort.threads, move |block| then(parser.parse(&block)?)))
+                Box::new(pipeline::map(blocks, threads, move |block| then(parser.parse(&block)?)))
             }
+            Format::JsonLines => {
+                Box::new(pipeline::map(blocks.lines(), threads, move |block| then(json::parse(&block)?)))
+            }
+            format => Box::new(pipeline::map(blocks.lines(), threads, move |block| {
+                then(events::parse(&block, format, &target)?)
+            })),
         })
     }
 
-    /// The rows of all the files, for a table of `schema`.
-    pub(crate) fn rows<'a>(&'a self, schema: &'a TableSchema) -> impl Iterator<Item = Result<Rows>> + 'a {
-        let seen_in_json = Arc::new(std::sync::Mutex::new(HashSet::new()));
-        let seen = seen_in_json.clone();
-        let rows = self.sources.iter().flat_map(move |source| {
-            let (op_column, name) = (self.options.op_column.clone(), source.name.clone());
-            if source.format.is_binary() {
-                let mut next_row = 1;
-                return Box::new(stream_or_error(columnar::batches(source, self.effort)).map(move |batch| {
-                    let (batch, first_row) = (batch?, next_row);
-                    next_row += batch.num_rows() as u64;
-                    let place = |row: usize| format!("{name}, row {}", first_row + row as u64);
-                    Ok(operations::split_off(batch, op_column.as_deref(), &name, place)?
-                        .at_rows(name.clone(), first_row))
-                })) as Stream<Rows>;
+    fn rows_of(
+        &self,
+        source: &Source,
+        target: &Arc<Target>,
+        seen_in_json: &Arc<Mutex<HashSet<String>>>,
+    ) -> Result<Stream<Rows>> {
+        let (op_column, name) = (self.options.op_column.clone(), source.name.clone());
+        if source.format.is_binary() {
+            let mut next_row = 1;
+            return Ok(Box::new(columnar::batches(source, self.effort)?.map(move |batch| {
+                let (batch, first_row) = (batch?, next_row);
+                next_row += batch.num_rows() as u64;
+                let place = |row: usize| format!("{name}, row {}", first_row + row as u64);
+                Ok(operations::split_off(batch, op_column.as_deref(), &name, place)?.at_rows(name.clone(), first_row))
+            })));
+        }
+        let (table, seen) = (target.clone(), seen_in_json.clone());
+        self.text_batches(source, target.clone(), move |mut batch| {
+            if batch.kind != Kind::Delimited {
+                let given = batch.align(&table, op_column.as_deref())?;
+                seen.lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .extend(given.into_iter().filter(|_| batch.kind == Kind::Json));
             }
-            let (schema, seen) = (schema.clone(), seen.clone());
-            stream_or_error(self.text_batches(source, move |mut batch| {
-                if batch.is_json {
-                    batch.align(
-                        &schema,
-                        op_column.as_deref(),
-                        &mut seen.lock().unwrap_or_else(|poison| poison.into_inner()),
-                    )?;
-                }
-                batch.into_rows(op_column.as_deref())
-            }))
-        });
+            batch.into_rows(op_column.as_deref())
+        })
+    }
+
+    /// The rows of all the files.
+    pub(crate) fn rows(&self, target: Target) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
+        let (input, target, seen_in_json) = (self.clone(), Arc::new(target), Arc::new(Mutex::new(HashSet::new())));
+        let (seen, name) = (seen_in_json.clone(), self.describe());
+        let rows = self
+            .sources
+            .clone()
+            .into_iter()
+            .flat_map(move |source| stream_or_error(input.rows_of(&source, &target, &seen)));
         // JSON input lacks a column only if no row has it. A last batch of no rows tells the table which it had.
         let json_columns = std::iter::once_with(move || {
-            let seen = seen_in_json.lock().unwrap_or_else(|poison| poison.into_inner());
+            let seen = seen_in_json.lock().unwrap_or_else(PoisonError::into_inner);
             let fields: Vec<_> = seen.iter().map(|name| Field::new(name, DataType::Utf8, true)).collect();
-            (!fields.is_empty()).then(|| {
-                Ok(Rows::new(RecordBatch::new_empty(Arc::new(Schema::new(fields)))).at_rows(self.describe(), 1))
-            })
+            (!fields.is_empty())
+                .then(|| Ok(Rows::new(RecordBatch::new_empty(Arc::new(Schema::new(fields)))).at_rows(name, 1)))
         });
         rows.chain(json_columns.flatten())
     }
 
     /// The columns of the first input, in the types that hold every value that any of `inputs` has for them.
     pub(crate) fn infer(inputs: &[&Self], spec: &TableSpec) -> Result<Vec<(String, ColumnType)>> {
-        let mut columns: Vec<(String, Guess)> = Vec::new();
+        let columns = Self::guess_all(inputs, Target::of_spec(spec), spec)?;
+        if let (Some(input), true) = (inputs.first(), columns.is_empty() && spec.columns().is_empty()) {
+            return Err(Error::invalid(format_args!("{} has no rows to take columns from", input.describe())));
+        }
+        let keys: Vec<_> = spec
+            .key_columns()
+            .iter()
+            .filter_map(|key| find_name(columns.iter().map(|column| &*column.0), key))
+            .collect();
+        Ok(columns
+            .into_iter()
+            .enumerate()
+            .map(|(place, (name, guess))| (name, guess.column_type(keys.contains(&place))))
+            .collect())
+    }
+
+    /// The type of each column that the table lacks, and of each whose values need a wider one than it has.
+    pub(crate) fn needs(&self, schema: &TableSchema, spec: &TableSpec) -> Result<Vec<(String, ColumnType)>> {
+        let mut target = Target::of_table(schema);
+        target.columns.extend(spec.columns().iter().filter(|(name, _)| schema.column(name).is_none()).cloned());
+        let needed = |(name, guess): (String, Guess)| {
+            let ty = match schema.column(&name) {
+                Some((_, own)) => guess.wider_than(own)?,
+                None => spec.column_type(&name).cloned().unwrap_or_else(|| guess.column_type(false)),
+            };
+            Some((name, ty))
+        };
+        Ok(Self::guess_all(&[self], target, &TableSpec::new())?.into_iter().filter_map(needed).collect())
+    }
+
+    /// The columns that `typed` has are passed over.
+    fn guess_all(inputs: &[&Self], target: Target, typed: &TableSpec) -> Result<Vec<(String, Guess)>> {
+        let (target, mut columns) = (Arc::new(target), Vec::<(String, Guess)>::new());
         for (number, input) in inputs.iter().enumerate() {
             for source in &input.sources {
-                let mut found = match input.guess(source, spec) {
+                let mut found = match input.guess(source, &target, typed) {
                     // A later day's fault is reported when its turn comes, and the days before it still load.
                     Err(_) if number > 0 => continue,
                     found => found?,
@@ -181,48 +269,46 @@ impl Input {
                 for (name, guess) in found {
                     match find_name(columns[..known].iter().map(|column| &*column.0), &name) {
                         Some(place) => columns[place].1.merge(guess),
-                        None => columns.extend((number == 0).then_some((name, guess))),
+                        None => columns.extend((number == 0).then(|| (name.trim().to_owned(), guess))),
                     }
                 }
             }
         }
-        let names: Vec<String> = columns.iter().map(|column| column.0.clone()).collect();
-        let keys: Vec<_> =
-            spec.key_columns().iter().filter_map(|key| find_name(names.iter().map(|n| &**n), key)).collect();
-        Ok(columns
-            .into_iter()
-            .enumerate()
-            .map(|(place, (name, guess))| (name.trim().to_owned(), guess.column_type(keys.contains(&place))))
-            .collect())
+        // The time of an event is no column of its row, and goes after those.
+        columns.sort_by_key(|column| {
+            column.0 == events::EVENT_TIME && inputs.iter().any(|input| input.options.has_events())
+        });
+        Ok(columns)
     }
 
-    fn guess(&self, source: &Source, spec: &TableSpec) -> Result<Vec<(String, Guess)>> {
+    fn guess(&self, source: &Source, target: &Arc<Target>, typed: &TableSpec) -> Result<Vec<(String, Guess)>> {
         if source.format.is_binary() {
-            let typed = |field: &Arc<Field>| {
+            let stored = |field: &Arc<Field>| {
                 let own =
                     TableSpec::from_arrow(&Schema::new([field.clone()])).map_err(|error| error.at(&source.name))?;
                 let known = own.column_type(field.name()).filter(|_| *field.data_type() != DataType::Null);
                 Ok((field.name().clone(), known.cloned().map(Guess::Stored).unwrap_or_default()))
             };
-            return columnar::schema(source)?.fields().iter().map(typed).collect();
+            return columnar::schema(source)?.fields().iter().map(stored).collect();
         }
-        let (spec, mut columns) = (spec.clone(), Vec::<(String, Guess)>::new());
-        for found in self.text_batches(source, move |batch| Ok((batch.is_json, infer::guess_columns(&batch, &spec))))? {
-            let (by_name, found) = found?;
+        let (typed, mut columns) = (typed.clone(), Vec::<(String, Guess)>::new());
+        for found in self
+            .text_batches(source, target.clone(), move |batch| Ok((batch.kind, infer::guess_columns(&batch, &typed))))?
+        {
+            let (kind, found) = found?;
             for (place, (name, guess)) in found.into_iter().enumerate() {
-                let place = if by_name { columns.iter().position(|column| column.0 == name) } else { Some(place) };
+                let place = if kind == Kind::Delimited {
+                    Some(place)
+                } else {
+                    columns.iter().position(|column| column.0 == name)
+                };
                 match place.and_then(|place| columns.get_mut(place)) {
                     Some(column) => column.1.merge(guess),
                     None => columns.push((name, guess)),
                 }
             }
         }
-        match columns.is_empty() {
-            true => {
-                Err(Error::invalid(format_args!("{} has no rows to take the new table's columns from", source.name)))
-            }
-            false => Ok(columns),
-        }
+        Ok(columns)
     }
 }
 

@@ -1,16 +1,36 @@
 //! The cells of one block of a text file, by column.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BooleanArray, StringArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, Field};
 use lalian::text::{find_name, quoted};
-use lalian::{Error, Result, Rows, TableSchema};
+use lalian::{ColumnType, Error, Result, Rows};
 
 use super::blocks::Block;
-use super::{operations, record_batch};
+use super::{Target, operations, record_batch};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Delimited,
+    Json,
+    /// Like JSON, but a field that a row lacks is NULL even in a partial upsert.
+    Events,
+}
+
+/// One value, as the text that its column reads.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Cell<'a> {
+    pub(super) text: Option<Cow<'a, str>>,
+    /// Whether it was a JSON string, and so is no number.
+    pub(super) is_string: bool,
+    /// The source did not send it, and the value in force stays.
+    pub(super) is_unsent: bool,
+    /// The type that the event's own schema gives it.
+    pub(super) declared: Option<ColumnType>,
+}
 
 pub(super) struct TextColumn {
     pub(super) name: String,
@@ -19,6 +39,7 @@ pub(super) struct TextColumn {
     nulls: NullBufferBuilder,
     strings: BooleanBufferBuilder,
     missing: BooleanBufferBuilder,
+    declared: Option<ColumnType>,
 }
 
 impl TextColumn {
@@ -33,6 +54,7 @@ impl TextColumn {
             nulls: NullBufferBuilder::new(rows),
             strings,
             missing,
+            declared: None,
         }
     }
 
@@ -47,20 +69,23 @@ impl TextColumn {
         self.nulls.append(cell.is_some());
     }
 
-    pub(super) fn push_json(&mut self, text: Option<&str>, is_string: bool) {
-        self.push(text.map(str::as_bytes));
-        self.strings.append(is_string);
-        self.missing.append(false);
+    pub(super) fn push_json(&mut self, cell: &Cell) {
+        self.push(cell.text.as_deref().map(str::as_bytes));
+        self.strings.append(cell.is_string);
+        self.missing.append(cell.is_unsent);
+        if cell.declared.is_some() && self.declared != cell.declared {
+            self.declared.clone_from(&cell.declared);
+        }
     }
 
     /// Counts the field as missing from the rows before `rows` that have not given it.
-    pub(super) fn pad(&mut self, rows: usize) {
+    pub(super) fn pad(&mut self, rows: usize, kind: Kind) {
         let gap = rows - self.len();
         if gap > 0 {
             self.offsets.resize(rows + 1, self.bytes.len() as i32);
             self.nulls.append_n_nulls(gap);
             self.strings.append_n(gap, false);
-            self.missing.append_n(gap, true);
+            self.missing.append_n(gap, kind == Kind::Json);
         }
     }
 }
@@ -71,17 +96,18 @@ pub(super) struct Cells {
     /// In JSON, which cells were strings, and which rows lacked the field. Both are empty for CSV.
     pub(super) strings: BooleanBuffer,
     missing: BooleanBuffer,
+    pub(super) declared: Option<ColumnType>,
 }
 
 pub(super) struct TextBatch {
     pub(super) columns: Vec<Cells>,
-    pub(super) is_json: bool,
+    pub(super) kind: Kind,
     lines: Vec<u64>,
     source: Arc<str>,
 }
 
 impl TextBatch {
-    pub(super) fn new(block: &Block, columns: Vec<TextColumn>, lines: Vec<u64>, is_json: bool) -> Result<Self> {
+    pub(super) fn new(block: &Block, columns: Vec<TextColumn>, lines: Vec<u64>, kind: Kind) -> Result<Self> {
         let finish = |mut column: TextColumn| {
             i32::try_from(column.bytes.len()).map_err(|_| block.fault(block.first_line, "a row holds over 2 GiB"))?;
             let texts = StringArray::try_new(
@@ -89,50 +115,59 @@ impl TextBatch {
                 column.bytes.into(),
                 column.nulls.finish(),
             )?;
-            Ok(Cells { name: column.name, texts, strings: column.strings.finish(), missing: column.missing.finish() })
+            Ok(Cells {
+                name: column.name,
+                texts,
+                strings: column.strings.finish(),
+                missing: column.missing.finish(),
+                declared: column.declared,
+            })
         };
         Ok(Self {
             columns: columns.into_iter().map(finish).collect::<Result<_>>()?,
-            is_json,
+            kind,
             lines,
             source: block.source.clone(),
         })
     }
 
     /// Gives a batch of JSON each column of the table, under the table's name for it, since a field that these rows
-    /// lack may be in others. Notes in `seen` the ones that they have.
-    pub(super) fn align(
-        &mut self,
-        schema: &TableSchema,
-        op_column: Option<&str>,
-        seen: &mut HashSet<String>,
-    ) -> Result<()> {
+    /// lack may be in others. Returns the ones that they have.
+    pub(super) fn align(&mut self, table: &Target, op_column: Option<&str>) -> Result<Vec<String>> {
         let (rows, op_place) =
             (self.lines.len(), op_column.and_then(|op| find_name(self.columns.iter().map(|c| &*c.name), op)));
-        let mut aligned: Vec<Cells> = Vec::new();
+        let (mut aligned, mut given) = (Vec::<Cells>::new(), Vec::new());
         for (place, mut cells) in std::mem::take(&mut self.columns).into_iter().enumerate() {
-            if let Some((name, _)) = schema.column(&cells.name).filter(|_| Some(place) != op_place) {
-                cells.name = name.to_owned();
-                seen.insert(name.to_owned());
+            if let Some((name, _)) = table.column(&cells.name).filter(|_| Some(place) != op_place) {
+                cells.name.clone_from(name);
+                given.push(name.clone());
             }
             match aligned.iter_mut().find(|other| other.name == cells.name) {
                 Some(other) => self.combine(other, &cells)?,
                 None => aligned.push(cells),
             }
         }
-        for name in schema.columns().map(|(name, _)| name).chain(op_column.filter(|_| op_place.is_none())) {
+        for name in table.columns.iter().map(|(name, _)| name.as_str()).chain(op_column.filter(|_| op_place.is_none()))
+        {
             if aligned.iter().all(|cells| cells.name != name) {
-                let (strings, missing) = (BooleanBuffer::new_unset(rows), BooleanBuffer::new_set(rows));
-                aligned.push(Cells { name: name.to_owned(), texts: StringArray::new_null(rows), strings, missing });
+                let (strings, missing) =
+                    (BooleanBuffer::new_unset(rows), BooleanBuffer::collect_bool(rows, |_| self.kind == Kind::Json));
+                aligned.push(Cells {
+                    name: name.to_owned(),
+                    texts: StringArray::new_null(rows),
+                    strings,
+                    missing,
+                    declared: None,
+                });
             }
         }
         self.columns = aligned;
-        Ok(())
+        Ok(given)
     }
 
     /// Joins two spellings of one name.
     fn combine(&self, cells: &mut Cells, other: &Cells) -> Result<()> {
-        if let Some(row) = (!&(&cells.missing | &other.missing)).set_indices().next() {
+        if let Some(row) = (0..self.lines.len()).find(|&row| cells.texts.is_valid(row) && other.texts.is_valid(row)) {
             let place = format_args!("{}, line {}", self.source, self.lines[row]);
             return Err(Error::invalid(format_args!("{place}: the field {} is there twice", quoted(&cells.name))));
         }

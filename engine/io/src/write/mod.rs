@@ -54,6 +54,9 @@ impl Output {
             Format::JsonLines => lines::write_json(rows, &mut out),
             Format::Parquet => columnar::write_parquet(rows, &mut out),
             Format::Arrow => columnar::write_arrow(rows, &mut out),
+            Format::Debezium | Format::Canal | Format::Maxwell => {
+                Err(Error::invalid("change events can be read, but not written"))
+            }
         };
         let outcome = outcome.and_then(|()| out.flush().map_err(Error::invalid));
         match out.failure {

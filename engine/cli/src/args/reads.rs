@@ -1,0 +1,147 @@
+//! The arguments of the commands that read.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lalian::Comparison;
+
+use super::{FormatArgs, OutputArgs, SnapshotArgs, values};
+
+#[derive(Args)]
+pub(crate) struct GetArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// A value for each key column
+    #[arg(required = true)]
+    pub(crate) key: Vec<String>,
+    #[command(flatten)]
+    pub(crate) snapshot: SnapshotArgs,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ScanArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// Only these columns
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub(crate) columns: Option<Vec<String>>,
+    /// Only rows that pass. OP is =, !=, <, <=, > or >=, and NULL passes none. May be repeated
+    #[arg(long = "where", value_name = "'COL OP VALUE'", value_parser = values::condition)]
+    pub(crate) conditions: Vec<(String, Comparison, String)>,
+    /// At most this many rows
+    #[arg(long, value_name = "N")]
+    pub(crate) limit: Option<usize>,
+    /// In any order, which is quicker than by key
+    #[arg(long)]
+    pub(crate) unordered: bool,
+    #[command(flatten)]
+    pub(crate) snapshot: SnapshotArgs,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct HistoryArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// A value for each key column [default: all keys]
+    pub(crate) key: Vec<String>,
+    /// Only versions that were valid at or after this time
+    #[arg(long, value_name = "TIME")]
+    pub(crate) from: Option<String>,
+    /// Only versions that were valid before this time
+    #[arg(long, value_name = "TIME")]
+    pub(crate) to: Option<String>,
+    /// Print this, such as 9999-12-31, as the end of current rows
+    #[arg(long, value_name = "TIME", conflicts_with = "count")]
+    pub(crate) open_end: Option<String>,
+    /// Count each key's inserts, updates and deletes instead
+    #[arg(long)]
+    pub(crate) count: bool,
+    /// The history as it was known at this commit
+    #[arg(long, value_name = "N")]
+    pub(crate) version: Option<u64>,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("start").args(["from", "from_version"]).required(true).multiple(true))]
+pub(crate) struct DiffArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// Start as of this time
+    #[arg(long, value_name = "TIME")]
+    pub(crate) from: Option<String>,
+    /// Start at this commit
+    #[arg(long, value_name = "N")]
+    pub(crate) from_version: Option<u64>,
+    /// End as of this time [default: the present]
+    #[arg(long, value_name = "TIME")]
+    pub(crate) to: Option<String>,
+    /// End at this commit
+    #[arg(long, value_name = "N")]
+    pub(crate) to_version: Option<u64>,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ChangesArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// Only the commits after this one
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(crate) since: u64,
+    /// Keep running, and print each new commit's changes as it lands
+    #[arg(long, conflicts_with = "output")]
+    pub(crate) follow: bool,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct JoinArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// A file of facts, a folder of them, or - for standard input
+    pub(crate) facts: PathBuf,
+    /// The facts' column for each key column
+    #[arg(long, required = true, value_name = "COLS", value_delimiter = ',')]
+    pub(crate) on: Vec<String>,
+    /// The facts' column that says when each happened
+    #[arg(long, value_name = "COL")]
+    pub(crate) time: String,
+    /// Put this in the --on columns of a fact that has no match
+    #[arg(long, value_name = "VALUE")]
+    pub(crate) unmatched: Option<String>,
+    /// The history as it was known at this commit
+    #[arg(long, value_name = "N")]
+    pub(crate) version: Option<u64>,
+    /// The memory to work within. With less, the table is read more often
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::size)]
+    pub(crate) memory: usize,
+    #[command(flatten)]
+    pub(crate) input: FormatArgs,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct LogArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct InfoArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+}

@@ -1,0 +1,90 @@
+//! The arguments of the commands that tend a table.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lalian::{ColumnType, Mode};
+
+use super::{CommitArgs, SnapshotArgs, WriterArgs, values};
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub(crate) struct AlterArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// Rename a column. This and the next three may be repeated, and apply in this order
+    #[arg(long, group = "change", value_name = "OLD=NEW", value_parser = values::pair)]
+    pub(crate) rename: Vec<(String, String)>,
+    /// Drop a column from all history
+    #[arg(long, group = "change", value_name = "COL")]
+    pub(crate) drop: Vec<String>,
+    /// Add a column, which is NULL in the rows so far
+    #[arg(long, group = "change", value_name = "COL:TYPE", value_parser = values::typed_column)]
+    pub(crate) add: Vec<(String, ColumnType)>,
+    /// Give a column a type that holds all its values
+    #[arg(long, group = "change", value_name = "COL:TYPE", value_parser = values::typed_column)]
+    pub(crate) widen: Vec<(String, ColumnType)>,
+    /// Replace the list of columns whose changes alone open no version. '' is none
+    #[arg(long, group = "change", value_name = "COLS", value_delimiter = ',')]
+    pub(crate) ignore: Option<Vec<String>>,
+    /// Convert to mow, mor or cow. This rewrites the table
+    #[arg(long, group = "change")]
+    pub(crate) mode: Option<Mode>,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("state").args(["as_of", "version"]).required(true).multiple(true))]
+pub(crate) struct RestoreArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    #[command(flatten)]
+    pub(crate) snapshot: SnapshotArgs,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct RollbackArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// The last commit to keep
+    #[arg(long, value_name = "N")]
+    pub(crate) version: u64,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ExpireArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// The horizon. Nothing earlier can be read afterwards
+    #[arg(long, value_name = "TIME")]
+    pub(crate) before: String,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct PurgeArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// A value for each key column
+    #[arg(required = true)]
+    pub(crate) key: Vec<String>,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct CompactArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// Rewrite everything, not only what is due
+    #[arg(long)]
+    pub(crate) full: bool,
+    #[command(flatten)]
+    pub(crate) writer: WriterArgs,
+}

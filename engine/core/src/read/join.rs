@@ -1,0 +1,282 @@
+//! The point-in-time join.
+//!
+//! Facts come in any order, and each batch of them may touch the whole table. So as many are taken at once as memory
+//! allows: their keys are sorted, the table is read once in slices, and the matches are put back in the facts' order.
+
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, Scalar, new_null_array};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{Field, Schema, SchemaRef};
+use lalian_format::segment::array_bytes;
+use lalian_format::{Position, key};
+
+use super::batches::{Batches, batch};
+use super::snapshot::Snapshot;
+use crate::error::quoted;
+use crate::fetch::gather;
+use crate::kernel::order::{Slot, order};
+use crate::kernel::select::{self, pick_bytes};
+use crate::schema::{find_name, no_such_column};
+use crate::slices::{KeyRange, Slicer};
+use crate::spec::column_type;
+use crate::storage::delta::Keys;
+use crate::storage::state::Base;
+use crate::timeline::Timelines;
+use crate::{ColumnType, Error, Result, Rows, TableSchema, Value, pipeline};
+
+/// What the sorted keys, times and places of one fact take.
+const BOOKKEEPING_BYTES: usize = 48;
+
+/// How facts meet a table. See [`Snapshot::join`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct JoinOptions {
+    on: Vec<String>,
+    time: String,
+    unmatched: Option<Value>,
+}
+
+impl JoinOptions {
+    /// `on` names the facts' column for each of the table's key columns, and `time` the one that dates each fact.
+    pub fn new(on: impl IntoIterator<Item = impl Into<String>>, time: impl Into<String>) -> Self {
+        Self { on: on.into_iter().map(Into::into).collect(), time: time.into(), unmatched: None }
+    }
+
+    /// Replaces the `on` values of each fact that has no match, as with a warehouse's -1 for "unknown".
+    pub fn unmatched(mut self, value: impl Into<Value>) -> Self {
+        self.unmatched = Some(value.into());
+        self
+    }
+
+    /// The names given for `on`.
+    pub fn on(&self) -> &[String] {
+        &self.on
+    }
+}
+
+struct Join {
+    snapshot: Snapshot,
+    base: Arc<Base>,
+    segments: Vec<u32>,
+    values: Vec<usize>,
+    /// The facts in a table's own types, with the `on` columns in those of the key.
+    facts: SchemaRef,
+    on: Vec<usize>,
+    time: usize,
+    unmatched: Option<Vec<ArrayRef>>,
+    output: SchemaRef,
+}
+
+/// A batch of facts, and those of them that have a key and a time, by key.
+struct Prepared {
+    facts: RecordBatch,
+    keys: BinaryArray,
+    rows: Vec<u32>,
+    times: Vec<Position>,
+}
+
+/// The rows that the facts of one slice matched, with `_valid_from`, and for each such fact, which of them.
+struct Matches {
+    columns: Vec<ArrayRef>,
+    facts: Vec<(Slot, u32)>,
+}
+
+impl Snapshot {
+    /// Each fact, in order, with the row of its key that was valid at its time.
+    ///
+    /// After the facts' columns come the table's other than its key, with `_right` added to a name that clashes, and
+    /// `_valid_from`. They are NULL where there is no match. A fact from before the horizon of an expiry is an error.
+    pub fn join(&self, facts: Batches, options: &JoinOptions) -> Result<Batches> {
+        let (join, budget) = (Arc::new(Join::new(self, &facts.schema(), options)?), self.budget);
+        let (output, preparer) = (join.output.clone(), join.clone());
+        let pieces = facts.map(move |facts| {
+            let (facts, step) = (facts?, budget.slice.rows);
+            Ok((0..facts.num_rows())
+                .step_by(step)
+                .map(move |start| facts.slice(start, step.min(facts.num_rows() - start))))
+        });
+        let mut prepared =
+            pipeline::map(pipeline::flatten(pieces), budget.threads, move |facts| preparer.prepare(facts));
+        let row_bytes = join
+            .base
+            .segments
+            .iter()
+            .map(|s| s.meta().memory_bytes as usize / s.meta().rows.max(1) as usize)
+            .max()
+            .unwrap_or(0);
+        let rounds = std::iter::from_fn(move || {
+            let (mut round, mut bytes) = (Vec::new(), 0);
+            while bytes < budget.memory_bytes / 2 || round.is_empty() {
+                match prepared.next() {
+                    Some(Ok(next)) => {
+                        bytes += next.facts.columns().iter().map(|c| array_bytes(c)).sum::<usize>()
+                            + next.facts.num_rows() * (row_bytes + BOOKKEEPING_BYTES);
+                        round.push(next);
+                    }
+                    Some(Err(error)) => return Some(Err(error)),
+                    None => break,
+                }
+            }
+            (!round.is_empty()).then(|| join.clone().run(round))
+        });
+        Ok(Batches::new(output, pipeline::flatten(rounds).map(|batch| batch?)))
+    }
+}
+
+impl Join {
+    fn new(snapshot: &Snapshot, given: &Schema, options: &JoinOptions) -> Result<Self> {
+        let (schema, names) = (snapshot.schema(), given.fields().iter().map(|field| field.name().as_str()));
+        let find = |name: &String| {
+            find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()).at("the facts"))
+        };
+        let (on, time) = (options.on.iter().map(find).collect::<Result<Vec<_>>>()?, find(&options.time)?);
+        if on.len() != schema.key_places().len() {
+            return Err(Error::invalid(format_args!(
+                "a join is on one column for each of the key's: {}",
+                schema.key().join(", ")
+            )));
+        }
+        let mut fields = Vec::new();
+        for (column, field) in given.fields().iter().enumerate() {
+            let ty = on
+                .iter()
+                .position(|&own| own == column)
+                .map_or_else(|| column_type(field), |part| Ok(schema.ty(schema.key_places()[part]).clone()))?;
+            fields.push(Field::new(field.name(), ty.to_arrow(schema.timezone()), true));
+        }
+        let (facts, values) = (Arc::new(Schema::new(fields.clone())), schema.value_places().collect::<Vec<_>>());
+        let added = values.iter().map(|&place| (schema.name(place), schema.data_type(place).clone()));
+        for (name, data_type) in added.chain([("_valid_from", schema.position_type())]) {
+            let mut name = name.to_owned();
+            while fields.iter().any(|field| field.name().to_lowercase() == name.to_lowercase()) {
+                name += "_right";
+            }
+            fields.push(Field::new(name, data_type, true));
+        }
+        let as_key = |value: &Value| {
+            let part = |&place: &usize| {
+                value.to_array(
+                    schema.ty(place),
+                    schema.zone(),
+                    format_args!("the unmatched value for {}", quoted(schema.name(place))),
+                )
+            };
+            schema.key_places().iter().map(part).collect::<Result<Vec<_>>>()
+        };
+        let base = snapshot.state.view(Keys::Within(&KeyRange::default()))?;
+        let (segments, unmatched) =
+            (snapshot.history_segments(&base), options.unmatched.as_ref().map(as_key).transpose()?);
+        Ok(Self {
+            snapshot: snapshot.clone(),
+            base,
+            segments,
+            values,
+            facts,
+            on,
+            time,
+            unmatched,
+            output: Arc::new(Schema::new(fields)),
+        })
+    }
+
+    fn prepare(&self, given: RecordBatch) -> Result<Prepared> {
+        let (schema, facts) = (&self.base.schema, Rows::new(given).convert_in_order(&self.facts)?);
+        let ty = if schema.has_integer_positions() { ColumnType::Int64 } else { ColumnType::TimestampTz };
+        let as_position = Arc::new(Schema::new(vec![Field::new(
+            self.facts.field(self.time).name(),
+            ty.to_arrow(schema.timezone()),
+            true,
+        )]));
+        let times =
+            schema.positions_of(Rows::new(facts.project(&[self.time])?).convert_in_order(&as_position)?.column(0))?;
+        let known = self.on.iter().fold(times.nulls().cloned(), |known, &column| {
+            NullBuffer::union(known.as_ref(), facts.column(column).nulls())
+        });
+        let rows: Vec<u32> = (0..facts.num_rows() as u32)
+            .filter(|&row| known.as_ref().is_none_or(|known| known.is_valid(row as usize)))
+            .collect();
+        let keys = key::encode(&select::take(facts.project(&self.on)?.columns(), rows.iter().copied())?)?;
+        let slots = order(&[&keys]).slots;
+        let rows: Vec<u32> = slots.iter().map(|slot| rows[slot.row as usize]).collect();
+        let times: Vec<Position> = rows.iter().map(|&row| Position(times.value(row as usize))).collect();
+        times.iter().min().map(|&earliest| self.snapshot.as_of_position(earliest)).transpose()?;
+        Ok(Prepared { keys: pick_bytes(&[&keys], &slots)?, facts, rows, times })
+    }
+
+    fn run(self: Arc<Self>, round: Vec<Prepared>) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let (budget, round) = (self.snapshot.budget, Arc::new(round));
+        let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
+        round
+            .iter()
+            .for_each(|batch| slicer.add_keys(&batch.keys, crate::options::Size { rows: batch.keys.len(), bytes: 0 }));
+        slicer.add_segments(self.segments.iter().map(|&place| &self.base.segments[place as usize]))?;
+        // Source 0 is a row of NULLs, for the facts that match nothing.
+        let mut sources = vec![
+            self.output.fields()[self.facts.fields().len()..]
+                .iter()
+                .map(|field| new_null_array(field.data_type(), 1))
+                .collect(),
+        ];
+        let mut slots: Vec<Vec<Slot>> =
+            round.iter().map(|batch| vec![Slot::default(); batch.facts.num_rows()]).collect();
+        let (join, facts) = (self.clone(), round.clone());
+        for matches in pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| {
+            join.match_slice(&facts, &slice)
+        }) {
+            let Matches { columns, facts } = matches?;
+            facts.into_iter().for_each(|(fact, row)| {
+                slots[fact.source as usize][fact.row as usize] = Slot { source: sources.len() as u32, row }
+            });
+            sources.push(columns);
+        }
+        let batches: Vec<_> = round.iter().map(|batch| batch.facts.clone()).zip(slots).map(Ok).collect();
+        Ok(pipeline::map(batches.into_iter(), budget.threads, move |(facts, slots)| {
+            self.assemble(&facts, &sources, &slots)
+        }))
+    }
+
+    fn match_slice(&self, round: &[Prepared], slice: &KeyRange) -> Result<Matches> {
+        let spans: Vec<_> = round.iter().map(|batch| slice.rows_of(&batch.keys)).collect();
+        let pieces: Vec<_> =
+            round.iter().zip(&spans).map(|(batch, span)| batch.keys.slice(span.start, span.len())).collect();
+        let (pieces, base) = (pieces.iter().collect::<Vec<_>>(), &*self.base);
+        let sorted = order(&pieces);
+        let firsts: Vec<_> =
+            sorted.starts.iter().filter_map(|&start| sorted.slots.get(start as usize).copied()).collect();
+        let timelines = Timelines::of_keys(base, &self.segments, &pick_bytes(&pieces, &firsts)?)?;
+        let intervals = self.snapshot.unexpired_intervals(base, &timelines)?;
+        let (mut used, mut facts) = (Vec::new(), Vec::with_capacity(sorted.slots.len()));
+        let mut rows = vec![u32::MAX; intervals.len()];
+        let mut first = 0;
+        for own in intervals.chunk_by(|a, b| a.key == b.key) {
+            for slot in &sorted.slots[sorted.starts[own[0].key] as usize..sorted.starts[own[0].key + 1] as usize] {
+                let (batch, at) = (&round[slot.source as usize], spans[slot.source as usize].start + slot.row as usize);
+                let found = own.partition_point(|interval| interval.start() <= batch.times[at]).checked_sub(1);
+                let Some(found) = found.filter(|&found| own[found].end.is_none_or(|end| batch.times[at] < end)) else {
+                    continue;
+                };
+                if rows[first + found] == u32::MAX {
+                    rows[first + found] = used.len() as u32;
+                    used.push(&own[found]);
+                }
+                facts.push((Slot { source: slot.source, row: batch.rows[at] }, rows[first + found]));
+            }
+            first += own.len();
+        }
+        let mut columns = gather(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
+        let starts = Int64Array::from_iter_values(used.iter().map(|interval| interval.start().0));
+        columns.push(TableSchema::position_column(&base.schema.position_type(), starts));
+        Ok(Matches { columns, facts })
+    }
+
+    fn assemble(&self, facts: &RecordBatch, sources: &[Vec<ArrayRef>], slots: &[Slot]) -> Result<RecordBatch> {
+        let mut columns = facts.columns().to_vec();
+        for (&column, value) in self.on.iter().zip(self.unmatched.iter().flatten()) {
+            let is_unmatched: BooleanArray = slots.iter().map(|slot| Some(slot.source == 0)).collect();
+            columns[column] = arrow_select::zip::zip(&is_unmatched, &Scalar::new(value), &columns[column])?;
+        }
+        columns.extend(select::pick(&sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), slots)?);
+        batch(&self.output, slots.len(), columns)
+    }
+}

@@ -1,0 +1,134 @@
+//! Changes to what a table is. Only a change of mode rewrites data: segments know their columns by id and type.
+
+use lalian_format::definition::Definition;
+use lalian_format::log::Record;
+
+use super::widen::{check_stored_values, widen_column};
+use crate::compaction::rewrite_for_mode;
+use crate::error::quoted;
+use crate::spec::{add_column, check_new_name, check_roles, ignored_ids};
+use crate::storage::directory::Drafts;
+use crate::storage::writer::Turn;
+use crate::write::load::base_to_build_on;
+use crate::{ColumnType, Commit, Error, Mode, Operation, Result, TableSchema, WriteOptions};
+
+/// What [`Table::alter`](crate::Table::alter) changes: renames first, then drops, additions and widenings.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Alteration {
+    renames: Vec<(String, String)>,
+    drops: Vec<String>,
+    additions: Vec<(String, ColumnType)>,
+    widenings: Vec<(String, ColumnType)>,
+    ignored: Option<Vec<String>>,
+    mode: Option<Mode>,
+}
+
+impl Alteration {
+    /// No change yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Renames a column, in all of history.
+    pub fn rename_column(mut self, old: impl Into<String>, new: impl Into<String>) -> Self {
+        self.renames.push((old.into(), new.into()));
+        self
+    }
+
+    /// Drops a column from all of history. One that is added under its name later starts empty.
+    pub fn drop_column(mut self, name: impl Into<String>) -> Self {
+        self.drops.push(name.into());
+        self
+    }
+
+    /// Adds a column, which is NULL in the rows so far.
+    pub fn add_column(mut self, name: impl Into<String>, ty: ColumnType) -> Self {
+        self.additions.push((name.into(), ty));
+        self
+    }
+
+    /// Widens a column: to a larger integer, float or decimal that holds every stored value exactly, from a date to
+    /// a timestamp, or from any type but a list or a struct to a string. A key widens only to a larger integer.
+    pub fn widen_column(mut self, name: impl Into<String>, ty: ColumnType) -> Self {
+        self.widenings.push((name.into(), ty));
+        self
+    }
+
+    /// Replaces the list of columns whose changes alone open no version.
+    pub fn ignore(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ignored = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Converts the table to another mode, in place. This rewrites every segment.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = Some(mode);
+        self
+    }
+
+    fn apply(&self, schema: &TableSchema) -> Result<TableSchema> {
+        let mut table = schema.definition().clone();
+        let place = |table: &Definition, name: &str| TableSchema::new(table.clone())?.place(name);
+        // All the old names go before any new one comes, so that two columns can swap theirs.
+        let renamed = self.renames.iter().map(|(old, _)| schema.place(old)).collect::<Result<Vec<_>>>()?;
+        for &column in &renamed {
+            let old = std::mem::take(&mut table.columns[column].name);
+            table.columns[column].former_names.push(old);
+        }
+        for (&column, (_, new)) in renamed.iter().zip(&self.renames) {
+            check_new_name(&table, new)?;
+            table.columns[column].name.clone_from(new);
+        }
+        for name in &self.drops {
+            let column = table.columns.remove(place(&table, name)?);
+            if table.key.contains(&column.id) || table.sequence == Some(column.id) {
+                return Err(Error::invalid(format_args!(
+                    "column {} identifies rows, and cannot be dropped",
+                    quoted(&column.name)
+                )));
+            }
+            table.fingerprint_epoch += u32::from(!column.ignored);
+        }
+        self.additions.iter().try_for_each(|(name, ty)| add_column(&mut table, name, ty))?;
+        for (name, ty) in &self.widenings {
+            let column = place(&table, name)?;
+            widen_column(&mut table, column, ty)?;
+        }
+        if let Some(names) = &self.ignored {
+            let (before, places) =
+                (ignored_ids(&table), names.iter().map(|name| place(&table, name)).collect::<Result<Vec<_>>>()?);
+            table.columns.iter_mut().enumerate().for_each(|(place, column)| column.ignored = places.contains(&place));
+            table.fingerprint_epoch += u32::from(ignored_ids(&table) != before);
+        }
+        let was_ignored = ignored_ids(schema.definition());
+        if ignored_ids(&table) != was_ignored && !table.former_ignored.contains(&was_ignored) {
+            table.former_ignored.push(was_ignored);
+        }
+        if let Some(mode) = self.mode.filter(|&mode| mode != table.mode) {
+            table.former_modes.retain(|&former| former != mode);
+            table.former_modes.push(std::mem::replace(&mut table.mode, mode));
+        }
+        check_roles(&table)?;
+        TableSchema::new(table)
+    }
+}
+
+pub(crate) fn alter(turn: &mut Turn, alteration: &Alteration, options: &WriteOptions) -> Result<Commit> {
+    let (commit, schema) = (options.record(turn.state(), Operation::Alter)?, alteration.apply(&turn.state().schema)?);
+    // The rows of small commits are spelled in the columns of their day, so they are flushed first.
+    let base = base_to_build_on(turn, options)?;
+    check_stored_values(&base, &schema, turn.shared.budget)?;
+    if !options.dry_run {
+        let (mut record, drafts) = (Record::default(), Drafts::new(&turn.shared.directory));
+        if schema.mode() != base.schema.mode() {
+            record.removed = base.segments.iter().map(|segment| segment.meta().id).collect();
+            record.added = rewrite_for_mode(turn.shared, base.with_schema(&schema), &drafts)?;
+        }
+        turn.commit(
+            Record { commit: Some(commit.clone()), definition: Some(schema.definition().clone()), ..record },
+            &drafts,
+        )?;
+    }
+    Ok(Commit::new(commit))
+}

@@ -1,0 +1,163 @@
+//! Which types a column may widen to, and which a load that evolves the table picks.
+
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_buffer::BooleanBuffer;
+use lalian_format::definition::Definition;
+
+use crate::convert::convert;
+use crate::error::quoted;
+use crate::kernel::compare::mark_differences;
+use crate::options::Budget;
+use crate::spec::{add_column, check_roles};
+use crate::storage::state::Base;
+use crate::text::print_value;
+use crate::{ColumnType, Error, Result, TableSchema, pipeline};
+
+const INTEGERS: [(ColumnType, i128, i128); 8] = [
+    (ColumnType::Int8, i8::MIN as i128, i8::MAX as i128),
+    (ColumnType::UInt8, 0, u8::MAX as i128),
+    (ColumnType::Int16, i16::MIN as i128, i16::MAX as i128),
+    (ColumnType::UInt16, 0, u16::MAX as i128),
+    (ColumnType::Int32, i32::MIN as i128, i32::MAX as i128),
+    (ColumnType::UInt32, 0, u32::MAX as i128),
+    (ColumnType::Int64, i64::MIN as i128, i64::MAX as i128),
+    (ColumnType::UInt64, 0, u64::MAX as i128),
+];
+
+fn range_of(ty: &ColumnType) -> Option<(i128, i128)> {
+    INTEGERS.iter().find(|integer| integer.0 == *ty).map(|integer| (integer.1, integer.2))
+}
+
+/// The digits before and after the point that hold every value of an exact type.
+fn digits_of(ty: &ColumnType) -> Option<(u8, u8)> {
+    match ty {
+        ColumnType::Decimal(precision, scale) => Some((precision.saturating_sub(*scale), *scale)),
+        _ => range_of(ty).map(|(_, max)| (max.ilog10() as u8 + 1, 0)),
+    }
+}
+
+/// `None` if it is no widening. Otherwise, whether that holds for any values or only for some.
+fn always_widens(from: &ColumnType, to: &ColumnType) -> Option<bool> {
+    use ColumnType::*;
+    match (from, to, range_of(from).zip(range_of(to))) {
+        (_, _, Some((from, to))) => (to.1 > from.1).then_some(to.0 <= from.0),
+        (List(_) | Struct(_), ..) => None,
+        (_, String, _) | (Float32, Float64, _) => Some(true),
+        (Date, Timestamp | TimestampTz, _) => Some(false),
+        (Decimal(own, _), Decimal(wider, _), _) if wider < own => None,
+        (_, Decimal(..), _) => {
+            digits_of(from).zip(digits_of(to)).filter(|(from, to)| to.1 >= from.1).map(|(from, to)| to.0 >= from.0)
+        }
+        (_, Float32 | Float64, _) => digits_of(from).map(|_| false),
+        _ => None,
+    }
+}
+
+pub(super) fn widen_column(table: &mut Definition, place: usize, ty: &ColumnType) -> Result<()> {
+    let column = &mut table.columns[place];
+    if column.ty == *ty {
+        return Ok(());
+    }
+    let is_key = table.key.contains(&column.id);
+    if always_widens(&column.ty, ty).is_none() || (is_key && !ty.is_integer()) || column.former_types.contains(ty) {
+        let rule = match is_key {
+            true => "a key widens only to a larger integer",
+            false => "a number widens to a larger one, a date to a timestamp, and any single value to a string",
+        };
+        return Err(Error::invalid(format_args!(
+            "column {} cannot go from {} to {ty}: {rule}",
+            quoted(&column.name),
+            column.ty
+        )));
+    }
+    column.former_types.push(std::mem::replace(&mut column.ty, ty.clone()));
+    table.fingerprint_epoch += u32::from(!is_key && !column.ignored);
+    Ok(())
+}
+
+/// The type that a column of type `own` evolves to for input of type `given`, if it is another.
+fn evolved_type(own: &ColumnType, given: &ColumnType) -> Option<ColumnType> {
+    let exact = || {
+        let (own, given) = digits_of(own).zip(digits_of(given))?;
+        let scale = own.1.max(given.1);
+        Some(ColumnType::Decimal((own.0.max(given.0) + scale).min(38), scale))
+    };
+    let evolved = match (own, given, range_of(own).zip(range_of(given))) {
+        (_, _, Some((own, given))) => {
+            let holding_both =
+                INTEGERS.into_iter().find(|(_, min, max)| *min <= own.0.min(given.0) && *max >= own.1.max(given.1));
+            holding_both.map(|integer| integer.0).or_else(exact)
+        }
+        (_, ColumnType::Float32 | ColumnType::Float64, _) if own.is_integer() => Some(ColumnType::Float64),
+        (ColumnType::Date, ColumnType::Timestamp | ColumnType::TimestampTz, _) => Some(given.clone()),
+        _ => exact(),
+    };
+    evolved.filter(|evolved| evolved != own)
+}
+
+/// The schema with the columns that `given` adds or widens, unless it needs no change.
+pub(crate) fn evolve(schema: &TableSchema, given: &[(String, ColumnType)]) -> Result<Option<TableSchema>> {
+    let mut table = schema.definition().clone();
+    for (name, ty) in given {
+        match schema.find(name) {
+            None => add_column(&mut table, name.trim(), ty)?,
+            Some(place) => {
+                let identifies_rows = schema.key_places().contains(&place) || schema.sequence_place() == Some(place);
+                // What cannot widen is left as it is, and the values that do not fit it are refused with their place.
+                let may_take = |ty: &ColumnType| {
+                    !identifies_rows
+                        || ty.is_integer()
+                        || (*schema.ty(place) == ColumnType::Date && schema.sequence_place() == Some(place))
+                };
+                evolved_type(schema.ty(place), ty)
+                    .filter(may_take)
+                    .map_or(Ok(()), |ty| widen_column(&mut table, place, &ty))?;
+            }
+        }
+    }
+    check_roles(&table)?;
+    (table != *schema.definition()).then(|| TableSchema::new(table)).transpose()
+}
+
+/// Checks that each stored value of each column that `new` widens, in all history, is held exactly.
+pub(crate) fn check_stored_values(base: &Arc<Base>, new: &TableSchema, budget: Budget) -> Result<()> {
+    for column in &new.definition().columns {
+        let Some(place) = base.schema.definition().place_of(column.id) else { continue };
+        let known = base.schema.definition().columns[place].former_types.len();
+        let steps: Vec<ColumnType> = column.former_types[known..].iter().chain([&column.ty]).cloned().collect();
+        if steps.windows(2).all(|step| always_widens(&step[0], &step[1]) == Some(true)) {
+            continue;
+        }
+        let (table, name) = (base.clone(), column.name.clone());
+        let check_segment = move |at: usize| {
+            let (segment, schema) = (&table.segments[at], &table.schema);
+            segment.scan(schema, &[place], 0, &BooleanBuffer::new_set(segment.meta().rows as usize), |_, columns| {
+                let checked = steps
+                    .windows(2)
+                    .try_fold(columns[0].clone(), |values, step| widen_exactly(schema, &values, &step[0], &step[1]));
+                checked.map(drop).map_err(|error| error.at(format_args!("column {}", quoted(&name))))
+            })
+        };
+        pipeline::map((0..base.segments.len()).map(Ok), budget.threads, check_segment).collect::<Result<()>>()?;
+    }
+    Ok(())
+}
+
+fn widen_exactly(schema: &TableSchema, values: &ArrayRef, from: &ColumnType, to: &ColumnType) -> Result<ArrayRef> {
+    let wider = convert(values, to, schema.zone())?;
+    let mut differs = vec![false; values.len()];
+    // Only a float rounds. Anything else that cannot hold a value says so itself.
+    if matches!(to, ColumnType::Float32 | ColumnType::Float64) && *from != ColumnType::Float32 {
+        let (back, pairs): (_, Vec<_>) =
+            (convert(&wider.values, from, schema.zone())?, (0..values.len() as u32).map(|row| (row, row)).collect());
+        mark_differences(values, &back.values, &pairs, &mut differs)?;
+    }
+    match wider.misfits.first().copied().or(differs.iter().position(|&differs| differs)) {
+        Some(row) => {
+            Err(Error::invalid(format_args!("{to} cannot hold the stored value {} exactly", print_value(values, row))))
+        }
+        None => Ok(wider.values),
+    }
+}

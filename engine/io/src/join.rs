@@ -1,0 +1,29 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_schema::{Field, Schema};
+use lalian::{Batches, JoinOptions, Options, Result, Snapshot, TableSpec, pipeline};
+
+use crate::read::{Input, ReadOptions, Target, expand_folders};
+
+/// Joins a file of facts, or a folder of them, to a table. See [`Snapshot::join`].
+///
+/// The facts are read as a first load would be, but with the types of the table's key for the columns that meet it.
+pub fn join_file(
+    snapshot: &Snapshot,
+    facts: impl AsRef<Path>,
+    read: &ReadOptions,
+    join: &JoinOptions,
+) -> Result<Batches> {
+    let (schema, machine) = (snapshot.schema(), Options::new());
+    let input = Input::open(&expand_folders(&[facts.as_ref().to_owned()])?, read, &machine)?;
+    let key_types = schema.key().into_iter().filter_map(|name| schema.column(name)).map(|(_, ty)| ty.clone());
+    let spec = join.on().iter().zip(key_types).fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty));
+    let mut columns = Input::infer(&[&input], &spec)?;
+    columns.iter_mut().for_each(|(name, ty)| *ty = spec.column_type(name).unwrap_or(ty).clone());
+    let fields = columns.iter().map(|(name, ty)| Field::new(name, ty.to_arrow(schema.timezone()), true));
+    let typed = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let (rows, wanted) = (input.rows(Target { columns, ..Target::default() }), typed.clone());
+    let facts = pipeline::map(rows, machine.reader_budget().0, move |rows| rows.convert(&wanted));
+    snapshot.join(Batches::new(typed, facts), join).map_err(|error| error.at(input.describe()))
+}
