@@ -61,7 +61,7 @@ fn format(criterion: &mut Criterion) {
     let encoded = encode(Layout::Dense);
     let index = Index::open(Path::new("index").into(), encoded.index.into(), FileId(1), ROWS as u32).unwrap();
     let data = SegmentData::open(Path::new("data").into(), encoded.data.into(), &index, "UTC").unwrap();
-    let (finder, whole) = (index.finder().unwrap(), 0..ROWS as u32);
+    let (mut finder, whole) = (index.finder().unwrap(), 0..ROWS as u32);
 
     let mut group = criterion.benchmark_group("format");
     group.throughput(Throughput::Elements(ROWS as u64));

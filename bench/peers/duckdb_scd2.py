@@ -38,9 +38,12 @@ def timed(work: Callable[[], Any], check: Callable[[Any], bool] = lambda _: True
     return elapsed_ms
 
 
+def cents_of(table: Any) -> int:
+    return int(pc.sum(pc.round(pc.multiply(table["balance"], 100)).cast("int64")).as_py())
+
+
 def has_totals(expected: dict[str, int], table: Any) -> bool:
-    cents = pc.sum(pc.round(pc.multiply(table["balance"], 100)).cast("int64")).as_py()
-    return expected == {"rows": table.num_rows, "cents": cents}
+    return expected == {"rows": table.num_rows, "cents": cents_of(table)}
 
 
 def has_length(length: int, rows: list[Any]) -> bool:

@@ -5,6 +5,7 @@ mod aging;
 mod key_value;
 mod measure;
 mod modes;
+mod pipelines;
 mod tables;
 mod workload;
 
@@ -23,6 +24,8 @@ enum Benchmark {
     Modes(modes::Args),
     /// A table whose history is ten times its size against a fresh one, and 2,000 small loads
     Aging(aging::Args),
+    /// A point-in-time join beside DuckDB's ASOF JOIN, and upserts to a sequence table beside a plain one
+    Pipelines(pipelines::Args),
     /// The store beside redb, fjall and SQLite
     #[cfg(feature = "key-value")]
     KeyValue(key_value::Args),
@@ -36,6 +39,7 @@ fn main() -> std::process::ExitCode {
         Benchmark::Tables(args) => tables::run(&args),
         Benchmark::Modes(args) => modes::run(&args),
         Benchmark::Aging(args) => aging::run(&args),
+        Benchmark::Pipelines(args) => pipelines::run(&args),
         #[cfg(feature = "key-value")]
         Benchmark::KeyValue(args) => key_value::run(&args),
     };

@@ -11,7 +11,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use lalian::arrow_array::cast::AsArray;
 use lalian::arrow_array::types::Float64Type;
-use lalian::arrow_array::{ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, RecordBatch, StringArray};
+use lalian::arrow_array::{
+    ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+};
+use lalian::arrow_schema::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -71,6 +74,7 @@ pub struct Customers {
     cities: Vec<String>,
     domains: Vec<String>,
     columns: usize,
+    time_micros: Option<i64>,
 }
 
 fn words(random: &mut Rng, count: usize, syllables: std::ops::RangeInclusive<usize>) -> Vec<String> {
@@ -97,7 +101,7 @@ impl Customers {
         let mut random = Rng::with_seed(42);
         let [first_names, last_names, cities, domains] = [(1000, 2..=3), (5000, 3..=4), (200, 3..=5), (20, 2..=3)]
             .map(|(count, syllables)| words(&mut random, count, syllables));
-        Self { random, all: Vec::new(), first_names, last_names, cities, domains, columns }
+        Self { random, all: Vec::new(), first_names, last_names, cities, domains, columns, time_micros: None }
     }
 
     /// Adds customers, and returns where they are.
@@ -203,6 +207,12 @@ impl Customers {
             ("joined".into(), Arc::new(Date32Array::from_iter_values(rows().map(|(_, c)| c.joined_day)))),
             ("active".into(), Arc::new(rows().map(|(_, c)| Some(c.is_active)).collect::<BooleanArray>())),
         ];
+        if let Some(micros) = self.time_micros {
+            columns.push((
+                "changed".into(),
+                Arc::new(TimestampMicrosecondArray::from_value(micros, places.len()).with_timezone("UTC")),
+            ));
+        }
         for column in BASE_COLUMNS..self.columns {
             let draw = move |id: usize| Rng::with_seed((id * 1000 + column) as u64).usize(..100_000);
             let values: ArrayRef = match column % 3 {
@@ -215,6 +225,11 @@ impl Customers {
         Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, values)| (name, values, true)))?)
     }
 
+    /// Adds a sequence column to the rows from now on, which all took effect at this time.
+    pub fn set_time(&mut self, micros: i64) {
+        self.time_micros = Some(micros);
+    }
+
     pub fn batches(&mut self, mut places: Vec<usize>) -> impl Iterator<Item = Result<RecordBatch>> {
         self.random.shuffle(&mut places);
         (0..places.len())
@@ -222,17 +237,19 @@ impl Customers {
             .map(move |start| self.batch(&places[start..places.len().min(start + BATCH_ROWS)]))
     }
 
-    /// As pyarrow does by default: Snappy, and dictionaries until they grow large.
     pub fn write_parquet(&mut self, places: Vec<usize>, path: &Path) -> Result<()> {
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_max_row_group_row_count(Some(BATCH_ROWS));
-        let mut writer =
-            ArrowWriter::try_new(File::create(path)?, self.batch(&[])?.schema(), Some(properties.build()))?;
-        for batch in self.batches(places) {
-            writer.write(&batch?)?;
-        }
-        // So that writing it back to disk does not fall within a measurement.
-        Ok(writer.into_inner()?.sync_all()?)
+        write_parquet(self.batch(&[])?.schema(), self.batches(places), path)
     }
+}
+
+/// As pyarrow does by default: Snappy, and dictionaries until they grow large.
+pub fn write_parquet(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>>, path: &Path) -> Result<()> {
+    let properties =
+        WriterProperties::builder().set_compression(Compression::SNAPPY).set_max_row_group_row_count(Some(BATCH_ROWS));
+    let mut writer = ArrowWriter::try_new(File::create(path)?, schema, Some(properties.build()))?;
+    for batch in batches {
+        writer.write(&batch?)?;
+    }
+    // So that writing it back to disk does not fall within a measurement.
+    Ok(writer.into_inner()?.sync_all()?)
 }

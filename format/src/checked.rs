@@ -38,11 +38,12 @@ impl Checked {
         self.data.len()
     }
 
+    #[cold]
     pub(crate) fn damaged(&self, cause: impl std::fmt::Display) -> Error {
         Error::damaged(&self.file, cause)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, range: Range<usize>) -> Result<&[u8]> {
         let Some(bytes) = self.data.get(range.clone()) else {
             return Err(self.damaged("it points past its own end"));
@@ -61,7 +62,7 @@ impl Checked {
         Ok(self.data.slice(range))
     }
 
-    #[inline(never)]
+    #[cold]
     fn verify(&self, block: usize) -> Result<()> {
         let start = block * BLOCK_BYTES;
         let found = crc32fast::hash(&self.data[start..self.data.len().min(start + BLOCK_BYTES)]);

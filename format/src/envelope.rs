@@ -46,7 +46,7 @@ pub(crate) fn check_preamble(file: &Path, magic: Magic, bytes: &[u8]) -> Result<
     let version = bytes.strip_prefix(&magic).and_then(|rest| rest.first_chunk());
     match version.map(|version| u32::from_le_bytes(*version)) {
         Some(FORMAT_VERSION) => Ok(()),
-        Some(found) if found > FORMAT_VERSION => Err(Error::Newer { file: file.to_owned(), found }),
+        Some(found) if found > FORMAT_VERSION => Err(Error::Newer { file: file.into(), found }),
         _ => Err(Error::damaged(file, "it does not begin as a Lalian file of its kind does")),
     }
 }

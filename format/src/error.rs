@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// The result of encoding or decoding.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -11,15 +11,15 @@ pub enum Error {
     #[error("{} is damaged: {cause}", file.display())]
     Damaged {
         /// The file at fault.
-        file: PathBuf,
+        file: Box<Path>,
         /// What is wrong with it.
-        cause: String,
+        cause: Box<str>,
     },
     /// A later release wrote the file.
     #[error("{} has format version {found}, and this release reads up to {}: upgrade Lalian", file.display(), crate::FORMAT_VERSION)]
     Newer {
         /// The file at fault.
-        file: PathBuf,
+        file: Box<Path>,
         /// Its format version.
         found: u32,
     },
@@ -32,7 +32,7 @@ impl Error {
     /// An error that blames `file`.
     #[cold]
     pub fn damaged(file: &Path, cause: impl Display) -> Self {
-        Self::Damaged { file: file.to_owned(), cause: cause.to_string() }
+        Self::Damaged { file: file.into(), cause: cause.to_string().into() }
     }
 
     #[cold]

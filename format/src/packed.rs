@@ -44,13 +44,22 @@ impl Packed {
         (self.width == 0 && self.dictionary.is_none()).then_some(self.base)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, file: &Checked, at: usize) -> Result<i64> {
-        let mut found = self.base;
-        if self.constant().is_none() {
-            self.for_each(file, at..at + 1, |_, value| found = value)?;
+        if let Some(value) = self.constant() {
+            return Ok(value);
         }
-        Ok(found)
+        let bit = at.saturating_mul(self.width.into());
+        self.decode(file, word_at(file.get(self.bits.part(bit / 8..bit / 8 + 8))?, 0) >> (bit % 8))
+    }
+
+    /// The value whose code is in the low bits of `word`.
+    #[inline(always)]
+    fn decode(&self, file: &Checked, word: u64) -> Result<i64> {
+        let code = word & u64::MAX.checked_shr(64u32.wrapping_sub(self.width.into())).unwrap_or(0);
+        let Some(dictionary) = self.dictionary else { return Ok(self.base.wrapping_add_unsigned(code)) };
+        let start = (code as usize).saturating_mul(8);
+        Ok(word_at(file.get(dictionary.part(start..start.saturating_add(8)))?, 0) as i64)
     }
 
     /// Calls `visit` with each value of `range` and its offset from the range's start.
@@ -69,20 +78,12 @@ impl Packed {
             return Ok(());
         }
         let width = usize::from(self.width);
-        let mask = u64::MAX.checked_shr(64u32.wrapping_sub(width as u32)).unwrap_or(0);
+
         let first_bit = range.start.saturating_mul(width);
         let bytes = file.get(self.bits.part(first_bit / 8..(range.end - 1).saturating_mul(width) / 8 + 8))?;
         for offset in 0..range.len() {
             let bit = first_bit % 8 + offset * width;
-            let code = (word_at(bytes, bit / 8) >> (bit % 8)) & mask;
-            let value = match self.dictionary {
-                None => self.base.wrapping_add_unsigned(code),
-                Some(dictionary) => {
-                    let start = (code as usize).saturating_mul(8);
-                    word_at(file.get(dictionary.part(start..start.saturating_add(8)))?, 0) as i64
-                }
-            };
-            visit(offset, value);
+            visit(offset, self.decode(file, word_at(bytes, bit / 8) >> (bit % 8))?);
         }
         Ok(())
     }

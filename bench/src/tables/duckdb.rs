@@ -1,4 +1,4 @@
-//! Installs DuckDB in a virtual environment, and runs the workload on it.
+//! Installs DuckDB in a virtual environment, and runs one of the scripts in `peers/` on it.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -18,7 +18,7 @@ fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     ensure(done.status.success(), &format!("{command:?} failed")).map(|()| done.stdout)
 }
 
-pub fn run(data: &Path) -> Result<Report> {
+pub fn run(script: &str, data: &Path) -> Result<Report> {
     let (environment, peers) = (build_folder()?.join("../peers-venv"), workspace().join("bench/peers"));
     let python = environment.join("bin/python");
     if !python.exists() {
@@ -27,7 +27,5 @@ pub fn run(data: &Path) -> Result<Report> {
     let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"];
     output_of(Command::new(&python).args(install).arg(peers.join("requirements.txt")))?;
     let threads = std::thread::available_parallelism()?.to_string();
-    Ok(serde_json::from_slice(&output_of(
-        Command::new(&python).arg(peers.join("duckdb_scd2.py")).arg(data).arg(threads),
-    )?)?)
+    Ok(serde_json::from_slice(&output_of(Command::new(&python).arg(peers.join(script)).arg(data).arg(threads))?)?)
 }

@@ -2,7 +2,7 @@
 
 pub mod command;
 mod data;
-mod duckdb;
+pub mod duckdb;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
     for run in 1..=args.runs {
         if !args.alone {
             eprintln!("run {run} of {}: DuckDB", args.runs);
-            let report = duckdb::run(folder.path())?;
+            let report = duckdb::run("duckdb_scd2.py", folder.path())?;
             peer_name = format!("DuckDB {}", report.version);
             peer_runs.push(report.figures);
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow_array::{Array, BinaryArray};
-use lalian_format::index::Stamp;
+use lalian_format::index::{Stamp, leading_word};
 use lalian_format::{Position, RowId, Version, key};
 use roaring::RoaringBitmap;
 
@@ -126,24 +126,17 @@ impl Sight {
         Ok(lasts)
     }
 
-    /// The same for one key, without a look at any segment whose range does not hold it.
+    /// The same for one key.
     pub(crate) fn look_up_one(self, base: &Base, key: &[u8]) -> Result<Option<Event>> {
         let (hash, mut last) = (key::hash(key), None::<Event>);
-        let reads_history = self.position.is_some() || self.version < base.last_history_end;
-        for rowset in base.current.iter().chain(base.history.iter().take_while(|_| reads_history)) {
-            let first =
-                rowset.start + base.segments[rowset.clone()].partition_point(|segment| *segment.meta().keys.max < *key);
-            for (segment, place) in base.segments[first..rowset.end].iter().zip(first as u32..) {
-                if self.may_need(segment) && segment.index()?.may_hold(hash)? {
-                    let found = self.last_of(base, place, segment.index()?.finder()?.rows_of(key)?)?;
-                    if found.is_some() && !self.needs_merge(base) {
-                        return Ok(found);
-                    }
-                    last = last.into_iter().chain(found).max_by_key(Event::rank);
+        for place in segments_around(base, key, self.position.is_some() || self.version < base.last_history_end) {
+            let segment = &base.segments[place as usize];
+            if self.may_need(segment) && segment.index()?.may_hold(hash)? {
+                let found = self.last_of(base, place, segment.index()?.finder()?.rows_of(key)?)?;
+                if found.is_some() && !self.needs_merge(base) {
+                    return Ok(found);
                 }
-                if *segment.meta().keys.max != *key {
-                    break;
-                }
+                last = last.into_iter().chain(found).max_by_key(Event::rank);
             }
         }
         Ok(last)
@@ -175,6 +168,19 @@ impl Sight {
 
 pub(crate) fn segments_where(base: &Base, test: impl Fn(&Segment) -> bool) -> Vec<u32> {
     base.segments.iter().zip(0..).filter(|(segment, _)| test(segment)).map(|(_, place)| place).collect()
+}
+
+/// The places of the segments that could hold `key`: one from each rowset, or more where its rows span several.
+#[inline]
+pub(crate) fn segments_around<'a>(base: &'a Base, key: &'a [u8], with_history: bool) -> impl Iterator<Item = u32> {
+    let word = leading_word(key);
+    base.current.iter().chain(base.history.iter().take_while(move |_| with_history)).flat_map(move |rowset| {
+        let segments = &base.segments[rowset.clone()];
+        let first = segments.partition_point(|segment| segment.compare_last_key(word, key).is_lt());
+        let ending_in_it =
+            segments[first..].iter().take_while(|segment| segment.compare_last_key(word, key).is_eq()).count();
+        (rowset.start + first) as u32..rowset.end.min(rowset.start + first + ending_in_it + 1) as u32
+    })
 }
 
 /// Whether `new`, arriving when `last` is its key's last event, takes that place.
@@ -219,10 +225,17 @@ pub(crate) fn probe(
         return Ok(());
     }
     let index = segment.index()?;
-    let finder = index.finder()?;
+    let (mut finder, mut last_was_found) = (None, false);
     for at in candidates {
-        if is_wanted(at) && index.may_hold(hashes[at])? {
-            visit(at, finder.rows_of(keys.value(at))?)?;
+        // Where keys are being found, the filter would only say yes.
+        if is_wanted(at) && (last_was_found || index.may_hold(hashes[at])?) {
+            let finder = match &mut finder {
+                Some(finder) => finder,
+                None => finder.insert(index.finder()?),
+            };
+            let rows = finder.rows_of(keys.value(at))?;
+            last_was_found = !rows.is_empty();
+            visit(at, rows)?;
         }
     }
     Ok(())
@@ -289,6 +302,11 @@ impl Timelines {
         }
         let slots = (0..keys.len() as u32).map(|row| Slot { source: 0, row }).collect();
         Ok(Self { events, starts, key_sources: vec![keys.clone()], keys: slots }.ranked())
+    }
+
+    /// The whole timeline of one key.
+    pub(crate) fn of_key(base: &Base, key: &BinaryArray) -> Result<Self> {
+        Self::of_keys(base, &segments_around(base, key.value(0), true).collect::<Vec<_>>(), key)
     }
 
     fn ranked(mut self) -> Self {

@@ -61,7 +61,7 @@ impl<'a> Block<'a> {
     }
 
     /// Where suffix `at` starts.
-    #[inline]
+    #[inline(always)]
     fn start(&self, at: usize) -> usize {
         match (self.width, at.checked_sub(1)) {
             (_, None) => 0,
@@ -115,7 +115,16 @@ impl<'a> Block<'a> {
         };
         let width = self.width as usize;
         if !(1..=8).contains(&width) {
-            return partition(self.len, |at| if inclusive { self.suffix(at) <= rest } else { self.suffix(at) < rest });
+            let wanted = leading_word(rest);
+            return partition(self.len, |at| {
+                let (start, end) = (self.start(at), self.start(at + 1));
+                let unused = u64::MAX.checked_shr(8 * end.wrapping_sub(start).min(8) as u32).unwrap_or(0);
+                // The first eight bytes nearly always settle it, with no call and no branch to mispredict.
+                match crate::packed::word_at(self.suffixes, start).swap_bytes() & !unused {
+                    stored if stored != wanted => stored < wanted,
+                    _ => self.suffix(at) < rest || (inclusive && self.suffix(at) == rest),
+                }
+            });
         }
         let unused_bits = 64 - 8 * width;
         let wanted = leading_word(rest) >> unused_bits;
@@ -127,8 +136,9 @@ impl<'a> Block<'a> {
     }
 }
 
+/// The first eight bytes, padded with zeros, as a number. Where two differ, the bytes sort the same way.
 #[inline]
-fn leading_word(bytes: &[u8]) -> u64 {
+pub fn leading_word(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
         Some(word) => u64::from_be_bytes(*word),
         None => bytes.iter().enumerate().fold(0, |word, (at, &byte)| word | u64::from(byte) << (56 - 8 * at)),

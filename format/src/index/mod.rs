@@ -14,6 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use self::block::Block;
+pub use self::block::leading_word;
 use crate::checked::{Checked, checksums};
 use crate::definition::Definition;
 use crate::envelope::{self, EnvelopeWriter, Magic, Span};
@@ -169,7 +170,7 @@ impl Index {
     #[inline]
     pub fn finder(&self) -> Result<Finder<'_>> {
         let fences = self.parse_block(self.header.fences.range(), self.header.rows.div_ceil(BLOCK_ROWS))?;
-        Ok(Finder { index: self, fences })
+        Ok(Finder { index: self, fences, last_block: None })
     }
 
     /// Whether the key with this [`key::hash`] may be here. `false` is certain.
@@ -254,6 +255,8 @@ impl Index {
 pub struct Finder<'a> {
     index: &'a Index,
     fences: Block<'a>,
+    /// The first row and the keys of the block that the last search ended in.
+    last_block: Option<(RowId, Block<'a>)>,
 }
 
 impl Finder<'_> {
@@ -267,17 +270,24 @@ impl Finder<'_> {
         Ok(number as u32 * BLOCK_ROWS + self.index.block(number)?.count_below(key, inclusive) as u32)
     }
 
-    /// The rows of `key`.
+    /// The rows of `key`. Keys that ascend are found quickest.
     #[inline]
-    pub fn rows_of(&self, key: &[u8]) -> Result<Range<RowId>> {
+    pub fn rows_of(&mut self, key: &[u8]) -> Result<Range<RowId>> {
         if !self.index.header.unique_keys {
             return Ok(self.count_below(key, false)?..self.count_below(key, true)?);
         }
+        let rows = |first: RowId, block: &Block, at: usize| {
+            first + at as u32..first + at as u32 + u32::from(block.holds_at(at, key))
+        };
+        if let Some((first, block)) = &self.last_block
+            && let at @ 1.. = block.count_below(key, false)
+            && at < block.len()
+        {
+            return Ok(rows(*first, block, at));
+        }
         let Some(number) = self.fences.count_below(key, true).checked_sub(1) else { return Ok(0..0) };
-        let block = self.index.block(number)?;
-        let at = block.count_below(key, false);
-        let row = number as u32 * BLOCK_ROWS + at as u32;
-        Ok(row..row + u32::from(block.holds_at(at, key)))
+        let (first, block) = self.last_block.insert((number as u32 * BLOCK_ROWS, self.index.block(number)?));
+        Ok(rows(*first, block, block.count_below(key, false)))
     }
 
     /// The first key of each block.
@@ -325,7 +335,7 @@ mod tests {
             assert!(index.keys(rows / 3..rows).unwrap().iter().flatten().eq(borrowed[from..].iter().copied()));
             assert_eq!(index.stamps(rows / 3..rows).unwrap(), stamps[from..]);
             assert!(keys.iter().all(|key| index.may_hold(key::hash(key)).unwrap()));
-            let finder = index.finder().unwrap();
+            let mut finder = index.finder().unwrap();
             for probe in keys.iter().cloned().chain((0..200).map(|_| some_key(false))).chain([vec![], vec![9]]) {
                 let start = keys.partition_point(|key| *key < probe) as u32;
                 let end = keys.partition_point(|key| *key <= probe) as u32;

@@ -90,6 +90,8 @@ pub struct SegmentMeta {
     pub rows: u32,
     /// The rows that were written with an end version.
     pub closed_rows: u32,
+    /// Whether it was written for speed, and would be smaller if written again.
+    pub is_light: bool,
     /// The size of the Parquet file.
     pub data_bytes: u64,
     /// The size of the index.

@@ -56,7 +56,7 @@ pub fn encode(
 ) -> Result<EncodedSegment> {
     let data = encode_data(table, parts, layout).map_err(Error::unencodable)?;
     let (meta, index) = encode_index(id, rowset, table, parts, &data)?;
-    Ok(EncodedSegment { meta, data, index })
+    Ok(EncodedSegment { meta: SegmentMeta { is_light: layout == Layout::Light, ..meta }, data, index })
 }
 
 /// The entry and the index of a segment whose Parquet file is `data`, which is empty for one kept in memory.
@@ -83,6 +83,7 @@ pub fn encode_index(
         rowset,
         rows: rows.try_into().map_err(Error::unencodable)?,
         closed_rows: stamps.iter().filter(|stamp| stamp.end != Version::OPEN).count() as u32,
+        is_light: false,
         data_bytes: data.len() as u64,
         index_bytes: index.len() as u64,
         memory_bytes: parts.iter().map(|part| part.memory_bytes() as u64).sum(),
@@ -127,8 +128,9 @@ fn hidden_columns(stamps: &[Stamp]) -> [ArrayRef; 4] {
 
 fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> WriterProperties {
     let compression = match layout {
-        Layout::Dense if !table.serves_gets => Compression::ZSTD(ZstdLevel::default()),
-        _ => Compression::LZ4_RAW,
+        _ if table.serves_gets => Compression::LZ4_RAW,
+        Layout::Dense => Compression::ZSTD(ZstdLevel::default()),
+        Layout::Light => Compression::UNCOMPRESSED,
     };
     let mut builder = WriterProperties::builder()
         .set_key_value_metadata(Some(vec![KeyValue::new("lalian.format".into(), FORMAT_VERSION.to_string())]))
@@ -138,10 +140,11 @@ fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> Write
         .set_data_page_size_limit(PAGE_BYTES)
         .set_dictionary_enabled(false)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+        .set_statistics_enabled(if layout == Layout::Light { EnabledStatistics::None } else { EnabledStatistics::Page })
         .set_compression(compression);
     let sampled = parts.iter().max_by_key(|part| part.stamps.len());
     for (place, column) in table.columns.iter().enumerate() {
-        let few_values = sampled.is_some_and(|part| has_few_values(&part.columns[place]));
+        let few_values = layout == Layout::Dense && sampled.is_some_and(|part| has_few_values(&part.columns[place]));
         let path = ColumnPath::new(vec![column.name.clone()]);
         builder = match sampled.filter(|_| table.serves_gets && !table.key.contains(&column.id)) {
             Some(part) => with_small_pages(builder, path, &part.columns[place]),

@@ -50,7 +50,7 @@ pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>,
             base: base.clone(),
             segments: job.segments,
             ends: Ends::of(&base),
-            layout: job.layout,
+            layout: Some(Layout::Dense),
             freed: RowSet::default(),
         };
         let Some(added) = rewrite.run(shared, &drafts, stop)? else { return Ok(false) };

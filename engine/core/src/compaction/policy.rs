@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use lalian_format::segment::Layout;
-
 use crate::options::{Budget, Size};
 use crate::storage::segment::Segment;
 use crate::storage::state::Base;
@@ -25,7 +23,6 @@ const ROWSETS_THAT_SLOW_WRITERS: usize = 4 * FAN_IN;
 pub(crate) struct Job {
     /// Places in [`Base::segments`].
     pub(crate) segments: Vec<u32>,
-    pub(crate) layout: Option<Layout>,
 }
 
 impl Job {
@@ -33,7 +30,7 @@ impl Job {
         let mut segments: Vec<u32> = segments.map(|place| place as u32).collect();
         segments.sort_unstable();
         segments.dedup();
-        (!segments.is_empty()).then_some(Self { segments, layout: None })
+        (!segments.is_empty()).then_some(Self { segments })
     }
 }
 
@@ -54,9 +51,9 @@ pub(crate) fn excess_rowsets(base: &Base, budget: Budget) -> usize {
 
 pub(crate) fn everything(base: &Base, budget: Budget) -> Option<Job> {
     let is_compact = base.current.len() <= 1
-        && base.current_segments().iter().all(|segment| segment.closed_rows() == 0)
+        && base.current_segments().iter().all(|segment| segment.closed_rows() == 0 && !segment.meta().is_light)
         && Policy { base, budget }.unsettled_history().count() <= 1;
-    Job::of((0..base.segments.len()).filter(|_| !is_compact)).map(|job| Job { layout: Some(Layout::Dense), ..job })
+    Job::of((0..base.segments.len()).filter(|_| !is_compact))
 }
 
 /// The rows for one group of history. Small groups let an as-of read skip more, and large ones make fewer files.

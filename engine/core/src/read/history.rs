@@ -241,12 +241,13 @@ impl Snapshot {
             options.key.as_ref().map(|key| self.schema().encode_key(key.iter().cloned())).transpose()?;
         let range = KeyRange::default();
         let base = self.state.view(key.as_ref().map_or(Keys::Within(&range), Keys::These))?;
-        let (segments, snapshot, schema) = (self.history_segments(&base), self.clone(), output.clone());
+
         if let Some(key) = key {
-            let timelines = Timelines::of_keys(&base, &segments, &key)?;
+            let timelines = Timelines::of_key(&base, &key)?;
             let rows = finish(&base, &output, &timelines, self.unexpired_intervals(&base, &timelines)?);
             return Ok(Batches::new(output, [rows].into_iter()));
         }
+        let (segments, snapshot, schema) = (self.history_segments(&base), self.clone(), output.clone());
         let slices = self.slices(&base, &segments, range)?;
         let batches = pipeline::map(slices.into_iter().map(Ok), self.budget.threads, move |slice| {
             let timelines = Timelines::of_range(&base, &segments, &slice)?;

@@ -21,6 +21,13 @@ use crate::slices::KeyRange;
 const EVENT_BYTES: usize = 96;
 const COMMIT_BYTES: usize = 288;
 const NONE: u32 = u32::MAX;
+const FILTER_WORDS: usize = 1 << 15;
+
+#[inline]
+fn filter_place(key: &[u8]) -> (usize, u64) {
+    let hash = lalian_format::key::hash(key);
+    ((hash >> 32) as usize % FILTER_WORDS, 1 << (hash % 64) | 1 << ((hash >> 6) % 64) | 1 << ((hash >> 12) % 64))
+}
 
 /// A key whose first bytes compare without a pointer being followed. No key is a prefix of another, so padding with
 /// zeros keeps their order.
@@ -50,6 +57,8 @@ struct Contents {
     commits: Vec<SmallCommit>,
     entries: Vec<Entry>,
     last_entries: BTreeMap<MapKey, u32>,
+    /// A Bloom filter. Most keys that are asked for are not here, and a search of the map costs a dozen cache misses.
+    filter: Vec<u64>,
 }
 
 impl Contents {
@@ -118,11 +127,14 @@ impl Delta {
         }
         let (number, before) = (contents.commits.len(), contents.entries.len());
         contents.commits.push(commit);
+        contents.filter.resize(FILTER_WORDS, 0);
         let commit = &contents.commits[number];
         let mut rest = &commit.rows[..];
         while !rest.is_empty() {
             let offset = (commit.rows.len() - rest.len()) as u32;
             let event = InlineEvent::take(commit.time, &mut rest).ok_or("the rows of a small commit are malformed")?;
+            let (word, bits) = filter_place(event.key);
+            contents.filter[word] |= bits;
             let previous = contents.last_entries.insert(MapKey::new(event.key), contents.entries.len() as u32);
             contents.entries.push(Entry { commit: number as u32, offset, previous: previous.unwrap_or(NONE) });
         }
@@ -159,7 +171,8 @@ impl Delta {
         version: Version,
         read: impl FnOnce(Version, InlineEvent) -> T,
     ) -> Option<T> {
-        let contents = (self.memory_bytes() > 0).then(|| self.contents.read())?;
+        let (contents, (word, bits)) = ((self.memory_bytes() > 0).then(|| self.contents.read())?, filter_place(key));
+        contents.filter.get(word).filter(|&found| found & bits == bits)?;
         let (written, event) = contents.events(*contents.last_entries.get(&MapKey::new(key))?, version).next()?;
         Some(read(written, event))
     }

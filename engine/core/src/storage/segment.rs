@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::{ArrayRef, new_null_array};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
-use lalian_format::index::{Index, Stamp};
+use lalian_format::index::{Index, Stamp, leading_word};
 use lalian_format::marks::Marks;
 use lalian_format::segment::{PageBounds, SegmentData, SegmentMeta, StoredRows, encode_index};
 use lalian_format::{FileId, RowId, RowsetId, Version};
@@ -51,16 +51,25 @@ struct Files {
 pub(crate) struct Segment {
     files: Arc<Files>,
     pub(crate) marks: Arc<Marks>,
+    /// The leading word of its last key, by which a get finds its segment without following a pointer.
+    last_word: u64,
 }
 
 impl Segment {
     pub(crate) fn new(directory: &Directory, meta: SegmentMeta) -> Self {
         let [data_file, index_file] = FileName::of_segment(meta.id).map(|name| LazyFile::new(directory, name));
         let source = Source::Disk { index_file, data_file, pages: CachedPages::new(&directory.cache) };
-        Self {
-            files: Arc::new(Files { meta, source, index: OnceLock::new(), data: OnceLock::new() }),
-            marks: Arc::default(),
-        }
+        Self::of(Files { meta, source, index: OnceLock::new(), data: OnceLock::new() })
+    }
+
+    fn of(files: Files) -> Self {
+        Self { last_word: leading_word(&files.meta.keys.max), files: Arc::new(files), marks: Arc::default() }
+    }
+
+    /// How its last key compares with `key`, whose leading word is `word`.
+    #[inline]
+    pub(crate) fn compare_last_key(&self, word: u64, key: &[u8]) -> std::cmp::Ordering {
+        self.last_word.cmp(&word).then_with(|| (*self.meta().keys.max).cmp(key))
     }
 
     /// Part `number` of a rowset that is newer than any on disk.
@@ -68,10 +77,7 @@ impl Segment {
         let (id, rowset) = (FileId(u64::MAX / 2 + number as u64), RowsetId(u64::MAX));
         let (meta, index) = encode_index(id, rowset, schema.definition(), std::slice::from_ref(&rows), &[])?;
         let index = Index::open(Path::new("the delta store").into(), index.into(), id, meta.rows)?.into();
-        Ok(Self {
-            files: Arc::new(Files { meta, source: Source::Memory(rows.columns), index, data: OnceLock::new() }),
-            marks: Arc::default(),
-        })
+        Ok(Self::of(Files { meta, source: Source::Memory(rows.columns), index, data: OnceLock::new() }))
     }
 
     fn disk_files(&self) -> Result<(&LazyFile, &LazyFile)> {
@@ -172,7 +178,7 @@ impl Segment {
     /// `None` where the pages say nothing of today's values.
     pub(crate) fn page_bounds(&self, schema: &TableSchema, place: usize) -> Result<Option<PageBounds>> {
         match self.stored(schema, place)? {
-            Some((stored, ty)) if ty == schema.ty(place) && self.meta().data_bytes > 0 => {
+            Some((stored, ty)) if ty == schema.ty(place) && self.meta().data_bytes > 0 && !self.meta().is_light => {
                 Ok(Some(self.data(schema)?.page_bounds(stored)?))
             }
             _ => Ok(None),

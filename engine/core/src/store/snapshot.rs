@@ -80,7 +80,7 @@ impl StoreSnapshot {
     pub fn history(&self, key: impl AsRef<[u8]>) -> Result<Vec<Revision>> {
         let keys = BinaryArray::from_iter_values([point::encode_key(key.as_ref())]);
         let base = self.table.state.view(Keys::These(&keys))?;
-        let timelines = Timelines::of_keys(&base, &self.table.history_segments(&base), &keys)?;
+        let timelines = Timelines::of_key(&base, &keys)?;
         let intervals = self.table.unexpired_intervals(&base, &timelines)?;
         let revisions = intervals.iter().map(|interval| {
             Ok(Revision {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lalian_format::log::Record;
+use lalian_format::segment::Layout;
 use lalian_format::{Position, Version};
 
 use crate::compaction::rewrite::{Ends, Rewrite};
@@ -99,8 +100,7 @@ pub(crate) fn expire(turn: &mut Turn, before: &Value, options: &WriteOptions) ->
 pub(crate) fn purge(turn: &mut Turn, key: Vec<Value>, options: &WriteOptions) -> Result<Commit> {
     let (mut commit, key) = (options.record(turn.state(), Operation::Purge)?, turn.state().schema.encode_key(key)?);
     let base = base_to_build_on(turn, options)?;
-    let (timelines, mut erased) =
-        (Timelines::of_keys(&base, &segments_where(&base, |_| true), &key)?, RowSet::default());
+    let (timelines, mut erased) = (Timelines::of_key(&base, &key)?, RowSet::default());
     erased.extend(timelines.get(0).iter().map(Event::slot));
     commit.counts.rows = erased.len();
     commit.counts.deleted =
@@ -123,8 +123,8 @@ fn commit_without(turn: &mut Turn, base: Arc<Base>, freed: RowSet, mut record: R
         .map(|(place, _)| place)
         .collect();
     if !segments.is_empty() {
-        record.added =
-            Rewrite { ends: Ends::of(&base), base, segments, layout: None, freed }.run_to_end(turn.shared, &drafts)?;
+        record.added = Rewrite { ends: Ends::of(&base), base, segments, layout: Some(Layout::Dense), freed }
+            .run_to_end(turn.shared, &drafts)?;
     }
     turn.commit(record, &drafts)
 }

@@ -324,7 +324,7 @@ pub(crate) fn import(
 
     let drafts = Drafts::new(&shared.directory);
     let mut sink = Sink::new(shared, &schema, &drafts);
-    [None, Some(Layout::Dense)].into_iter().for_each(|layout| sink.add_rowset(shared.budget.segment, layout));
+    (0..2).for_each(|_| sink.add_rowset(shared.budget.segment, Some(Layout::Dense)));
     let version_at = move |position| Version(times.partition_point(|&time| time <= position).max(1) as u64);
     let to_rows = move |slice| {
         steps_of(slice)?.map_or(Ok(Vec::new()), |(chunk, steps)| importer.to_rows(&chunk, &steps, &version_at))

@@ -7,7 +7,7 @@ use lalian_format::commits::{CommitRecord, Counts};
 use lalian_format::inline::{InlineEvent, put_values};
 use lalian_format::log::Record;
 use lalian_format::marks::NewMarks;
-use lalian_format::segment::array_bytes;
+use lalian_format::segment::{Layout, array_bytes};
 
 use super::chunk::Chunk;
 use super::intake::{Intake, Origins};
@@ -172,7 +172,8 @@ pub(crate) fn carry_out(
     let mut commit = record.commit.take().ok_or_else(|| Error::internal("a write has no commit"))?;
     let (shared, rules, drafts) = (turn.shared, base.schema.rules(), Drafts::new(&turn.shared.directory));
     let mut sink = Sink::new(shared, &base.schema, &drafts);
-    sink.add_rowset(shared.budget.segment, None);
+    // A first load is the base, however small it is.
+    sink.add_rowset(shared.budget.segment, base.segments.is_empty().then_some(Layout::Dense));
     let (mut closed, mut current_rows) = (RowSet::default(), 0);
     for plan in plans {
         let plan = plan?;

@@ -1,6 +1,9 @@
 //! Compares each kind of read with the oracle's answer.
 
-use lalian::{Comparison, HistoryOptions, ScanOptions, Snapshot, Value};
+use std::sync::Arc;
+
+use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
+use lalian::{Batches, Comparison, HistoryOptions, JoinOptions, ScanOptions, Snapshot, Value};
 
 use crate::oracle::{Key, State};
 use crate::run::{Run, SECOND, printed_time, time};
@@ -17,7 +20,8 @@ fn with(mut row: Cells, more: impl IntoIterator<Item = Option<String>>) -> Cells
 
 impl Run {
     pub fn check_some_reads(&mut self) {
-        [Self::check_scan, Self::check_history, Self::check_diff, Self::check_held][self.random.usize(..4)](self);
+        [Self::check_scan, Self::check_history, Self::check_diff, Self::check_held, Self::check_join]
+            [self.random.usize(..5)](self);
         self.check_get();
         assert_eq!(cells(self.now().scan(&ScanOptions::new())), self.rows(&self.oracle.present()));
     }
@@ -39,11 +43,16 @@ impl Run {
     }
 
     pub fn some_version(&mut self) -> u64 {
-        if self.random.bool() { self.oracle.version() } else { self.random.u64(0..=self.oracle.version()) }
+        if self.random.bool() {
+            self.oracle.version()
+        } else {
+            self.random.u64(self.oldest_version..=self.oracle.version())
+        }
     }
 
     fn some_snapshot(&mut self) -> (Snapshot, State) {
-        let as_of = self.random.bool().then(|| self.random.i64(0..=self.clock / SECOND + 3) * SECOND);
+        let as_of =
+            self.random.bool().then(|| self.random.i64(self.horizon / SECOND..=self.clock / SECOND + 3) * SECOND);
         let version = self.some_version();
         let snapshot = self.now().at_version(version).unwrap();
         (
@@ -85,7 +94,7 @@ impl Run {
             .history(version)
             .into_iter()
             .filter(|interval| key.as_ref().is_none_or(|key| *key == interval.key));
-        let wanted = intervals.map(|interval| {
+        let wanted = intervals.filter(|interval| interval.end.is_none_or(|end| end.0 > self.horizon)).map(|interval| {
             let (end, state) =
                 (interval.end.map(|end| printed_time(end.0)), interval.end.map_or("current", |end| end.1));
             let added =
@@ -93,7 +102,52 @@ impl Run {
             with(self.cells(&interval.key, &interval.row), added)
         });
         let options = key.iter().fold(HistoryOptions::new(), |options, key| options.key(values(key)));
-        assert_eq!(cells(self.now().at_version(version).unwrap().history(&options)), wanted.collect::<Vec<_>>());
+        // How an interval began is not promised if it began by the horizon.
+        let (from, loaded) =
+            (2 + self.columns.len(), 2 + self.columns.iter().position(|&name| name == "loaded").unwrap());
+        let clip = |mut row: Cells| {
+            let began_by_horizon = self.horizon > 0
+                && row[from].as_ref().unwrap().replace('Z', "") <= printed_time(self.horizon).replace('Z', "");
+            [from, from + 3, if self.oracle.ignores_loaded { loaded } else { from }]
+                .into_iter()
+                .filter(|_| began_by_horizon)
+                .for_each(|place| row[place] = None);
+            row
+        };
+        let found = cells(self.now().at_version(version).unwrap().history(&options));
+        assert_eq!(found.into_iter().map(clip).collect::<Vec<_>>(), wanted.map(clip).collect::<Vec<_>>());
+    }
+
+    fn check_join(&mut self) {
+        let facts: Vec<_> = (0..40)
+            .map(|_| (self.some_key(), self.random.i64(self.horizon / SECOND..=self.clock / SECOND + 3) * SECOND))
+            .collect();
+        let given =
+            |(key, seen): &(Key, i64)| vec![Some(key.0.clone()), Some(key.1.to_string()), Some(printed_time(*seen))];
+        let column = |place: usize| {
+            Arc::new(facts.iter().map(|fact| given(fact).remove(place)).collect::<StringArray>()) as ArrayRef
+        };
+        let batch = RecordBatch::try_from_iter(["a", "b", "seen"].into_iter().zip((0..3).map(column))).unwrap();
+        let history = self.oracle.history(self.oracle.version());
+        let wanted = facts.iter().map(|fact @ (key, seen)| {
+            let found = history
+                .iter()
+                .find(|own| own.key == *key && own.start <= *seen && own.end.is_none_or(|end| *seen < end.0));
+            let began_by_horizon = found.is_some_and(|found| self.horizon > 0 && found.start <= self.horizon);
+            let matched =
+                found.map(|found| with(self.cells(key, &found.row).split_off(2), [Some(printed_time(found.start))]));
+            (with(given(fact), matched.unwrap_or(vec![None; self.columns.len() + 1])), began_by_horizon)
+        });
+        let found = cells(
+            self.now()
+                .join(Batches::new(batch.schema(), [Ok(batch)].into_iter()), &JoinOptions::new(["a", "b"], "seen")),
+        );
+        assert_eq!(found.len(), facts.len());
+        for (found, (wanted, began_by_horizon)) in found.into_iter().zip(wanted) {
+            // The first column after the facts' is never ignored.
+            let promised = if began_by_horizon { 4 } else { wanted.len() };
+            assert_eq!(found[..promised], wanted[..promised]);
+        }
     }
 
     fn diff(&self, old: &State, new: &State) -> Vec<Cells> {

@@ -39,6 +39,9 @@ pub struct Run {
     /// The columns after the two of the key.
     pub columns: Vec<&'static str>,
     pub clock: i64,
+    /// Reads reach no further back than these.
+    pub horizon: i64,
+    pub oldest_version: u64,
     /// Old snapshots, with what they must still read.
     pub held: Vec<(Snapshot, Vec<Cells>)>,
     options: Options,
@@ -78,6 +81,8 @@ impl Run {
             table,
             columns,
             clock: 10 * SECOND,
+            horizon: 0,
+            oldest_version: 0,
             held: Vec::new(),
             options,
             disk,
@@ -95,6 +100,8 @@ impl Run {
                 3 => self.compact_under_writes(),
                 5 => self.table.checkpoint().unwrap(),
                 4 => self.alter(),
+                6 => self.repair(),
+                7 if self.random.bool() => self.forget(),
                 _ => self.write(),
             }
             self.check_some_reads();
@@ -117,10 +124,10 @@ impl Run {
             |step| {
                 if step % stride == 0 && writes_left > 0 {
                     writes_left -= 1;
-                    if self.random.usize(..15) == 0 {
-                        self.alter()
-                    } else {
-                        self.write()
+                    match self.random.usize(..15) {
+                        0 => self.alter(),
+                        1 => self.repair(),
+                        _ => self.write(),
                     }
                     self.check_some_reads();
                 }
@@ -129,9 +136,64 @@ impl Run {
     }
 
     fn alter(&mut self) {
-        let alteration = Alteration::new().mode(MODES[self.random.usize(..3)]);
+        let alteration = match self.columns.iter().position(|&name| name == "amount") {
+            _ if self.random.bool() => Alteration::new().mode(MODES[self.random.usize(..3)]),
+            _ if self.random.bool() => Alteration::new().widen_column("loaded", ColumnType::Int64),
+            Some(place) => {
+                self.oracle
+                    .events
+                    .values_mut()
+                    .flatten()
+                    .filter_map(|event| event.row.as_mut())
+                    .for_each(|row| drop(row.remove("amount")));
+                Alteration::new().drop_column(self.columns.remove(place))
+            }
+            None => {
+                self.columns.push("amount");
+                Alteration::new().add_column("amount", ColumnType::Float64)
+            }
+        };
         self.table.alter(&alteration, &WriteOptions::new()).unwrap();
         self.oracle.times.push(None);
+    }
+
+    fn repair(&mut self) {
+        let (version, before) = (self.random.u64(self.oldest_version..=self.oracle.version()), self.oracle.present());
+        let commit = if self.random.bool() {
+            self.oracle.sync(self.clock, &self.oracle.scan(None, version), position_of);
+            self.table.restore(&self.table.snapshot().unwrap().at_version(version).unwrap(), &self.at_clock()).unwrap()
+        } else if self.oracle.stands(version, self.oracle.version()) {
+            self.oracle.times.push(None);
+            self.oracle.rollbacks.push((version, self.oracle.version()));
+            let standing = (1..=version).filter(|&own| self.oracle.stands(own, version));
+            self.clock = standing
+                .filter_map(|own| self.oracle.times[own as usize - 1])
+                .max()
+                .unwrap_or(10 * SECOND)
+                .max(self.horizon);
+            self.table.rollback(version, &WriteOptions::new()).unwrap()
+        } else {
+            return assert_eq!(
+                self.table.rollback(version, &WriteOptions::new()).unwrap_err().kind(),
+                ErrorKind::Invalid
+            );
+        };
+        self.check_counts(&commit, &before);
+    }
+
+    fn forget(&mut self) {
+        self.oracle.times.push(None);
+        if self.random.bool() {
+            let key = self.some_key();
+            self.oracle.events.remove(&key);
+            self.table.purge([lalian::Value::from(&key.0), key.1.into()], &WriteOptions::new()).unwrap();
+        } else {
+            self.horizon = self.random.i64(self.horizon / SECOND..=self.clock / SECOND) * SECOND;
+            self.table.expire(time(self.horizon), &WriteOptions::new()).unwrap();
+            // Whichever versions the table still offers must be right in full.
+            let now = self.table.snapshot().unwrap();
+            self.oldest_version = (0..).find(|&version| now.at_version(version).is_ok()).unwrap();
+        }
     }
 
     fn write(&mut self) {
