@@ -226,9 +226,9 @@ mod tests {
             Arc::new(Decimal128Array::from_iter_values(rows.iter().map(|row| row.1))),
         ];
         let keys = encode(&columns).unwrap();
-        for row in 1..rows.len() {
+        for (row, values) in rows.iter().enumerate().skip(1) {
             let (before, after) = (keys.value(row - 1), keys.value(row));
-            assert!(before < after && !after.starts_with(before), "{:?}", rows[row]);
+            assert!(before < after && !after.starts_with(before), "{values:?}");
         }
         let types = columns.each_ref().map(|column| column.data_type().clone());
         assert_eq!(decode(&types, keys.iter().flatten()).unwrap(), columns);

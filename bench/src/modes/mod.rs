@@ -63,7 +63,10 @@ struct Sweep {
     points: Vec<Point>,
 }
 
-fn sweeps(rows: usize) -> Vec<(&'static str, &'static str, Vec<(String, Scenario)>)> {
+/// A sweep's file name and title, and each of its settings.
+type Plan = (&'static str, &'static str, Vec<(String, Scenario)>);
+
+fn sweeps(rows: usize) -> Vec<Plan> {
     let base =
         Scenario { batch_rows: rows / 100, update_share: 0.8, skew: Skew::Uniform, columns: BASE_COLUMNS, loads: 10 };
     let skews = [("uniform", Skew::Uniform), ("Zipf", Skew::Zipf), ("recent", Skew::Recent)];

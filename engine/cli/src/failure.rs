@@ -2,7 +2,7 @@
 
 use lalian::{Error, ErrorKind};
 
-use crate::args::Command;
+use crate::args::{Command, SyncArgs, UpsertArgs};
 use crate::print::tell;
 
 pub(crate) enum Failure {
@@ -68,11 +68,12 @@ fn hint(error: &Error, command: &Command) -> Option<String> {
                 renames.collect::<String>()
             )
         }
-        (ErrorKind::Misfit, Command::Sync(_) | Command::Upsert(_)) if command.table().exists() => {
+        (ErrorKind::Misfit, Command::Sync(SyncArgs { load, .. }) | Command::Upsert(UpsertArgs { load, .. }))
+            if load.table.exists() =>
+        {
+            let evolve = if load.evolve { "" } else { "--evolve widens numbers and dates, and " };
             let widening = for_shell(&format!("{}:string", error.column_to_widen()?));
-            format!(
-                "if the value is right, --evolve widens numbers and dates, and `lalian alter {table} --widen {widening}` makes the column text"
-            )
+            format!("if the value is right, {evolve}`lalian alter {table} --widen {widening}` makes the column text")
         }
         (ErrorKind::Busy, _) => "--wait SECONDS waits longer".into(),
         (ErrorKind::OutOfOrder, _) => {

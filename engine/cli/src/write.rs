@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
+use lalian::text::quoted;
 use lalian::{Commit, ImportOptions, Rows, Table, WriteOptions};
 use lalian_io::{Load, ReadOptions};
 
@@ -31,7 +32,21 @@ pub(crate) fn upsert(args: &UpsertArgs) -> Result<(), Failure> {
 
 fn load(load: Load, args: &LoadArgs, read: ReadOptions, write: WriteOptions) -> Result<(), Failure> {
     let load = load.table(args.spec.spec()).at_from_name(args.at_from_name).evolve(args.evolve).read(read);
-    run_load(load.write(write.allow_missing(args.allow_missing)), &args.table, &args.commit)
+    let schema = || args.evolve.then(|| Table::open(&args.table).and_then(|table| table.schema()).ok()).flatten();
+    let (before, outcome) =
+        (schema(), run_load(load.write(write.allow_missing(args.allow_missing)), &args.table, &args.commit));
+    if let Some((before, after)) = before.zip(schema()) {
+        for (name, ty) in after.columns() {
+            match before.column(name) {
+                None => tell(format_args!("added the column {}, as {ty}", quoted(name))),
+                Some((_, former)) if former != ty => {
+                    tell(format_args!("widened the column {} from {former} to {ty}", quoted(name)))
+                }
+                Some(_) => {}
+            }
+        }
+    }
+    outcome
 }
 
 fn run_load(load: Load, path: &Path, args: &CommitArgs) -> Result<(), Failure> {

@@ -70,5 +70,8 @@ pub use crate::spec::TableSpec;
 pub use crate::store::Store;
 pub use crate::table::Table;
 pub use crate::upkeep::alter::Alteration;
+// Shared with `lalian-io`, as `pipeline` is.
+#[doc(hidden)]
+pub use crate::upkeep::widen::common_type;
 pub use crate::value::Value;
 pub use crate::write::{ImportOptions, IntoRows, Rows, WriteOptions};

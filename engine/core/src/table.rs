@@ -123,8 +123,8 @@ impl Table {
         self.write(options, |turn| alter::alter(turn, alteration, options))
     }
 
-    /// Fills a table that has no commits from a zipper table that was kept elsewhere, atomically, and returns the last
-    /// commit. Each distinct time becomes a version, or in a sequence table all become one.
+    /// Fills a table that has no commits from a zipper table that was kept elsewhere, atomically, and reports it
+    /// all as the last commit. Each distinct time becomes a version, or in a sequence table all become one.
     ///
     /// Intervals that overlap, or end before they start, are refused.
     pub fn import(

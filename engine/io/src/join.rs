@@ -2,7 +2,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema};
-use lalian::{Batches, JoinOptions, Options, Result, Snapshot, TableSpec, pipeline};
+use lalian::text::find_name;
+use lalian::{Batches, ColumnType, JoinOptions, Options, Result, Snapshot, TableSpec, pipeline};
 
 use crate::read::{Input, ReadOptions, Target, expand_folders};
 
@@ -21,6 +22,13 @@ pub fn join_file(
     let spec = join.on().iter().zip(key_types).fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty));
     let mut columns = Input::infer(&[&input], &spec)?;
     columns.iter_mut().for_each(|(name, ty)| *ty = spec.column_type(name).unwrap_or(ty).clone());
+    // Text that is not all times is read as times all the same, so that the one at fault is named with its line.
+    let time =
+        find_name(columns.iter().map(|column| column.0.as_str()), join.time()).map(|place| &mut columns[place].1);
+    if let Some(ty @ ColumnType::String) = time {
+        let sequence = schema.sequence().and_then(|name| schema.column(name));
+        *ty = if sequence.is_some_and(|(_, ty)| ty.is_integer()) { ColumnType::Int64 } else { ColumnType::TimestampTz };
+    }
     let fields = columns.iter().map(|(name, ty)| Field::new(name, ty.to_arrow(schema.timezone()), true));
     let typed = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let (rows, wanted) = (input.rows(Target { columns, ..Target::default() }), typed.clone());

@@ -28,9 +28,11 @@ pub struct SegmentData {
     schema: SchemaRef,
     metadata: ArrowReaderMetadata,
     with_statistics: OnceLock<Result<ArrowReaderMetadata>>,
-    /// For each column: its first leaf, and the first row of each page of that.
-    page_starts: Vec<OnceLock<Option<(usize, Vec<RowId>)>>>,
+    page_starts: Vec<OnceLock<Option<PageStarts>>>,
 }
+
+/// A column's first leaf, and the first row of each page of that.
+type PageStarts = (usize, Vec<RowId>);
 
 /// What the values in each page of a column lie between. A bound is NULL where it is not known.
 #[derive(Debug)]

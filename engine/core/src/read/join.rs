@@ -49,6 +49,11 @@ impl JoinOptions {
         self
     }
 
+    /// The name given for `time`.
+    pub fn time(&self) -> &str {
+        &self.time
+    }
+
     /// The names given for `on`.
     pub fn on(&self) -> &[String] {
         &self.on

@@ -97,6 +97,17 @@ fn evolved_type(own: &ColumnType, given: &ColumnType) -> Option<ColumnType> {
     evolved.filter(|evolved| evolved != own)
 }
 
+/// The type that holds every value of both types exactly, if one of the same kind does.
+pub fn common_type(a: &ColumnType, b: &ColumnType) -> Option<ColumnType> {
+    let is_float = |ty: &ColumnType| matches!(ty, ColumnType::Float32 | ColumnType::Float64);
+    let fits_float = |ty: &ColumnType| is_float(ty) || range_of(ty).is_some_and(|(_, max)| max <= u32::MAX.into());
+    match (a, b) {
+        _ if a == b => Some(a.clone()),
+        _ if is_float(a) || is_float(b) => (fits_float(a) && fits_float(b)).then_some(ColumnType::Float64),
+        _ => evolved_type(a, b).or_else(|| evolved_type(b, a)),
+    }
+}
+
 /// The schema with the columns that `given` adds or widens, unless it needs no change.
 pub(crate) fn evolve(schema: &TableSchema, given: &[(String, ColumnType)]) -> Result<Option<TableSchema>> {
     let mut table = schema.definition().clone();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use arrow_array::{Array, Int64Array};
 use lalian_format::commits::{CommitRecord, Counts};
@@ -25,6 +26,7 @@ use crate::slices::{KeyRange, Slicer};
 use crate::storage::directory::Drafts;
 use crate::storage::sink::Sink;
 use crate::storage::writer::Turn;
+use crate::text::MICROS_PER_DAY;
 use crate::value::describe_misfit;
 use crate::{ColumnType, Commit, Error, ErrorKind, Operation, Result, TableSchema, Value, WriteOptions, pipeline};
 
@@ -78,6 +80,8 @@ struct Importer {
     options: ImportOptions,
     open_end: Option<Position>,
     latest: Position,
+    /// The finest unit that any end uses, in microseconds.
+    end_unit: AtomicI64,
 }
 
 /// A row of a slice, or a tombstone for its key.
@@ -121,8 +125,19 @@ impl Importer {
             return refuse(row, ErrorKind::Misfit, describe_misfit(given, row, &ty));
         }
         let positions = self.schema.positions_of(&converted.values)?;
-        let positions: Int64Array = positions
-            .unary_opt(|end| Some(end).filter(|&end| is_start || self.open_end.is_none_or(|open| end < open.0)));
+        // A far end is open in whichever zone it was written.
+        let is_open = |end: i64| {
+            self.open_end.is_some_and(|open| end >= open.0 || (end > self.latest.0 && open.0 - end < MICROS_PER_DAY))
+        };
+        let positions: Int64Array = positions.unary_opt(|end| (is_start || !is_open(end)).then_some(end));
+        if !is_start && self.options.end_inclusive {
+            let unit_of = |end: i64| match self.schema.zone().midnight_after_midnight(end) {
+                Some(_) => MICROS_PER_DAY,
+                None => [1_000_000, 1000].into_iter().find(|unit| end % unit == 0).unwrap_or(1),
+            };
+            self.end_unit
+                .fetch_min(positions.iter().flatten().map(unit_of).min().unwrap_or(MICROS_PER_DAY), Ordering::Relaxed);
+        }
         match positions.iter().position(|position| position.map_or(is_start, |position| position > self.latest.0)) {
             Some(row) if positions.is_null(row) => refuse(row, ErrorKind::Invalid, "an interval needs a start".into()),
             Some(row) => {
@@ -137,13 +152,16 @@ impl Importer {
         }
     }
 
-    /// The first position after an inclusive end, by the finest unit that it uses.
-    fn after(&self, end: Position) -> Position {
-        let unit = [1_000_000, 1000].into_iter().find(|unit| end.0 % unit == 0).unwrap_or(1);
-        match self.schema.has_integer_positions() {
-            true => Position(end.0.saturating_add(1)),
-            false => Position(self.schema.zone().midnight_after_midnight(end.0).unwrap_or(end.0 + unit)),
-        }
+    /// The first position after an inclusive end, given the start of the key's next interval.
+    fn after(&self, end: Position, next: Option<Position>) -> Position {
+        /// SQL Server's last tick of a day is 23:59:59.997.
+        const LONGEST_TICK_MICROS: i64 = 4000;
+        let (after, slack) = match self.end_unit.load(Ordering::Relaxed) {
+            _ if self.schema.has_integer_positions() => (end.0.saturating_add(1), 0),
+            MICROS_PER_DAY => (self.schema.zone().midnight_after_midnight(end.0).unwrap_or(end.0), 0),
+            unit => (end.0 + unit, if unit == 1000 { LONGEST_TICK_MICROS - unit } else { 0 }),
+        };
+        next.filter(|next| *next > end && next.0 <= after + slack).unwrap_or(Position(after))
     }
 
     /// The events of a slice, in the order of a segment.
@@ -170,11 +188,7 @@ impl Importer {
                     Some(end) if end < start_of(row) => {
                         return refuse(row, format!("ends before it starts, at {}", show(end)));
                     }
-                    Some(end) if self.options.end_inclusive => Some(
-                        next.map(|next| next.1)
-                            .filter(|&next| next > end)
-                            .map_or(self.after(end), |next| next.min(self.after(end))),
-                    ),
+                    Some(end) if self.options.end_inclusive => Some(self.after(end, next.map(|next| next.1))),
                     end => end,
                 };
                 if let Some((next, _)) = next.filter(|next| end.is_none_or(|end| end > next.1)) {
@@ -262,6 +276,7 @@ pub(crate) fn import(
         open_end: import.open_end.as_ref().map(|end| schema.position(end, "the open end")).transpose()?,
         latest: Position(if schema.has_integer_positions() { i64::MAX } else { now_micros + MOST_MICROS_AHEAD }),
         options: import.clone(),
+        end_unit: MICROS_PER_DAY.into(),
         schema: schema.clone(),
     });
     let intake = Intake {
@@ -317,7 +332,10 @@ pub(crate) fn import(
     if has_sequence {
         commits[0].counts.rows = input_rows;
     }
-    let report = Commit::new(commits[commits.len() - 1].clone());
+    let [inserted, deleted] =
+        commits.iter().fold([0, 0], |sum, c| [sum[0] + c.counts.inserted, sum[1] + c.counts.deleted]);
+    let counts = Counts { rows: input_rows, inserted: inserted - deleted, ..Counts::default() };
+    let report = Commit::new(CommitRecord { counts, ..commits[commits.len() - 1].clone() });
     if options.dry_run {
         return Ok(report);
     }

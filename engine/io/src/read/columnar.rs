@@ -1,13 +1,18 @@
 //! Parquet and Arrow files, which bring their own types.
 
 use std::io::{BufReader, Read, Seek};
+use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
 use lalian::pipeline::{self, guarded};
 use lalian::{Error, ErrorKind, Result};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
 
 use super::source::Source;
 use super::{Effort, Stream, stream_or_error};
@@ -38,7 +43,63 @@ fn decoding<T, E: std::fmt::Display>(source: &Source, step: impl FnOnce() -> Res
 
 fn parquet_metadata(source: &Source) -> Result<ArrowReaderMetadata> {
     let file = source.file()?;
-    decoding(source, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))
+    let plain = decoding(source, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
+    if int96_columns(&plain).is_empty() {
+        return Ok(plain);
+    }
+    with_int96_as(source, &plain, TimeUnit::Microsecond)
+}
+
+/// The timestamps of Hive and Spark. By default they are read as nanoseconds, in which `9999-12-31` wraps around.
+fn int96_columns(metadata: &ArrowReaderMetadata) -> Vec<usize> {
+    let columns = metadata.parquet_schema().root_schema().get_fields().iter().enumerate();
+    columns
+        .filter(|(_, column)| column.is_primitive() && column.get_physical_type() == Type::INT96)
+        .map(|(place, _)| place)
+        .collect()
+}
+
+fn with_int96_as(source: &Source, metadata: &ArrowReaderMetadata, unit: TimeUnit) -> Result<ArrowReaderMetadata> {
+    let int96 = int96_columns(metadata);
+    let fields = metadata.schema().fields().iter().enumerate().map(|(place, field)| match field.data_type() {
+        DataType::Timestamp(_, zone) if int96.contains(&place) => {
+            field.as_ref().clone().with_data_type(DataType::Timestamp(unit, zone.clone()))
+        }
+        _ => field.as_ref().clone(),
+    });
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+    decoding(source, || ArrowReaderMetadata::try_new(metadata.metadata().clone(), options))
+}
+
+/// Refuses digits that reading as microseconds would drop, by reading those columns as nanoseconds too.
+fn check_int96(source: &Source, metadata: &ArrowReaderMetadata, group: usize) -> Result<()> {
+    for column in int96_columns(metadata) {
+        let read = |unit| {
+            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                source.file()?,
+                with_int96_as(source, metadata, unit)?,
+            );
+            let reader = reader
+                .with_row_groups(vec![group])
+                .with_projection(ProjectionMask::roots(metadata.parquet_schema(), [column]));
+            Ok::<_, Error>(stream(source, decoding(source, || reader.build())?))
+        };
+        for (micros, nanos) in read(TimeUnit::Microsecond)?.zip(read(TimeUnit::Nanosecond)?) {
+            let (micros, nanos) = (micros?.column(0).clone(), nanos?.column(0).clone());
+            let mut pairs = micros
+                .as_primitive::<TimestampMicrosecondType>()
+                .iter()
+                .zip(nanos.as_primitive::<TimestampNanosecondType>());
+            if pairs.any(|(micros, nanos)| micros.map(|micros| micros.wrapping_mul(1000)) != nanos) {
+                let name = lalian::text::quoted(metadata.schema().field(column).name());
+                return Err(Error::new(
+                    ErrorKind::Misfit,
+                    format_args!("{}: column {name} has times finer than a microsecond", source.name),
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader + Send>> {
@@ -87,6 +148,7 @@ pub(super) fn batches(source: &Source, effort: Effort) -> Result<Stream<RecordBa
         return Ok(Box::new(empty(schema)));
     }
     let read_group = move |group: usize| {
+        check_int96(&source, &metadata, group)?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.file()?, metadata.clone());
         let builder = builder
             .with_row_groups(vec![group])

@@ -1,8 +1,9 @@
 //! Finds the type that holds every value of a column of text and loses nothing. Where in doubt, it is text.
 
-use lalian::{ColumnType, TableSpec, text};
+use lalian::{ColumnType, TableSpec, common_type, text};
 use serde_json::value::RawValue;
 
+use super::Target;
 use super::json::{Object, text_of};
 use super::text_batch::{Cells, Kind, TextBatch};
 
@@ -36,20 +37,23 @@ pub(super) struct Number {
     is_long: bool,
     /// False while there were only `NaN` and `inf`, which are also words.
     has_digits: bool,
+    has_words: bool,
     /// The most digits before the point, and after it but for trailing zeros. `None` if one had an exponent.
     digits: Option<(usize, usize)>,
     /// Of the whole numbers that fit it.
     range: (i128, i128),
 }
 
-pub(super) fn guess_columns(batch: &TextBatch, spec: &TableSpec) -> Vec<(String, Guess)> {
+pub(super) fn guess_columns(batch: &TextBatch, spec: &TableSpec, table: &Target) -> Vec<(String, Guess)> {
     let guess = |cells: &Cells| {
         let mut guess =
             spec.column_type(&cells.name).or(cells.declared.as_ref()).cloned().map(Guess::Stored).unwrap_or_default();
+        // A decimal prints as a string in JSON, and must read back.
+        let holds_numbers = table.type_of(&cells.name).is_some_and(|ty| ty.to_arrow("UTC").is_numeric());
         for (row, text) in cells.texts.iter().enumerate() {
             match text {
                 _ if matches!(guess, Guess::Text | Guess::Stored(_)) => break,
-                Some(text) if batch.kind != Kind::Delimited => {
+                Some(text) if batch.kind != Kind::Delimited && !holds_numbers => {
                     guess.merge(Guess::of_json(text, cells.strings.value(row), 0))
                 }
                 Some(text) => guess.merge(Guess::of_text(text)),
@@ -103,11 +107,14 @@ impl Guess {
                 own.fits_float &= other.fits_float;
                 own.is_long |= other.is_long;
                 own.has_digits |= other.has_digits;
+                own.has_words |= other.has_words;
                 own.digits = own.digits.zip(other.digits).map(|(a, b)| (a.0.max(b.0), a.1.max(b.1)));
                 own.range = (own.range.0.min(other.range.0), own.range.1.max(other.range.1));
             }
-            (_, Self::NoValues) | (Self::Stored(_), _) => {}
-            (Self::NoValues, other) | (_, other @ Self::Stored(_)) => *self = other,
+            (_, Self::NoValues) => {}
+            (Self::NoValues, other) => *self = other,
+            (Self::Stored(own), other) => *self = Self::beside(own.clone(), other),
+            (_, Self::Stored(ty)) => *self = Self::beside(ty, std::mem::take(self)),
             (Self::Spelled(own), Self::Spelled(other)) if *own == other => {}
             (Self::Spelled(own) | Self::DatesAnd(own), Self::Spelled(other) | Self::DatesAnd(other)) => {
                 let timestamp = [&*own, &other].into_iter().find(|ty| **ty != ColumnType::Date).cloned();
@@ -129,6 +136,25 @@ impl Guess {
         }
     }
 
+    /// What holds both a type that a file gives and the values of `other`. Other text is read by that type, and is
+    /// refused if it does not fit, but a float would round it without a word.
+    fn beside(stored: ColumnType, other: Self) -> Self {
+        let is_float = matches!(stored, ColumnType::Float32 | ColumnType::Float64);
+        let own = match other {
+            Self::Stored(ty) => ty,
+            Self::Number(number) if is_float => {
+                if number.fits_float {
+                    ColumnType::Float64
+                } else {
+                    ColumnType::String
+                }
+            }
+            Self::Number(_) => other.wider_than(&stored).unwrap_or(stored.clone()),
+            _ => stored.clone(),
+        };
+        Self::Stored(common_type(&stored, &own).unwrap_or(ColumnType::String))
+    }
+
     /// The type of these values, if a column of type `own` may have to widen for them.
     pub(super) fn wider_than(self, own: &ColumnType) -> Option<ColumnType> {
         let Self::Number(number) = self else {
@@ -147,7 +173,7 @@ impl Guess {
                 let integer = unsigned.map(|bits| format!("uint{bits}")).or(signed.map(|bits| format!("int{bits}")));
                 integer.filter(|_| digits.0 <= 20).map_or_else(|| decimal(digits), |name| name.parse().ok())
             }
-            _ if own.is_integer() && number.fits_float => Some(ColumnType::Float64),
+            _ if own.is_integer() && number.fits_float && !number.has_words => Some(ColumnType::Float64),
             digits => decimal(digits?),
         }
     }
@@ -187,6 +213,7 @@ impl Number {
                 fits_float: true,
                 is_long: false,
                 has_digits,
+                has_words: !has_digits,
                 digits: None,
                 range: (0, 0),
             });
@@ -199,7 +226,15 @@ impl Number {
             if unsigned.starts_with('0') { 0 } else { whole },
             fraction.map_or(0, |digits| digits.trim_end_matches('0').len()),
         ));
-        Some(Self { fits_integer, fits_float, is_long, has_digits: true, digits, range: (value, value) })
+        Some(Self {
+            fits_integer,
+            fits_float,
+            is_long,
+            has_digits: true,
+            has_words: false,
+            digits,
+            range: (value, value),
+        })
     }
 }
 
@@ -248,6 +283,25 @@ mod tests {
             assert_eq!(inferred(values, false), ty, "{values:?}");
         }
         assert_eq!([inferred(&["1.5"], true), inferred(&["1234567890123456"], true)], ["string", "string"]);
+    }
+
+    #[test]
+    fn files_of_different_types_get_one_that_holds_them_all() {
+        let stored = |name: &str| Guess::Stored(name.parse().unwrap());
+        let cases = [
+            (stored("float32"), stored("float64"), "float64"),
+            (stored("float32"), Guess::of_text("16777217.123"), "float64"),
+            (stored("float64"), stored("int64"), "string"),
+            (stored("int32"), stored("uint32"), "int64"),
+            (stored("int8"), Guess::of_text("300"), "int16"),
+            (stored("decimal(5,2)"), stored("decimal(6,4)"), "decimal(7,4)"),
+        ];
+        for (a, b, wanted) in cases {
+            for (mut first, second) in [(a.clone(), b.clone()), (b, a)] {
+                first.merge(second);
+                assert_eq!(first.column_type(false).to_string(), wanted);
+            }
+        }
     }
 
     #[test]

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 use lalian::text::find_name;
-use lalian::{ColumnType, Error, Options, Result, Rows, TableSchema, TableSpec, pipeline};
+use lalian::{ColumnType, Error, ErrorKind, Options, Result, Rows, TableSchema, TableSpec, common_type, pipeline};
 
 use self::infer::Guess;
 use self::source::Source;
@@ -249,7 +249,26 @@ impl Input {
             };
             Some((name, ty))
         };
-        Ok(Self::guess_all(&[self], target, &TableSpec::new())?.into_iter().filter_map(needed).collect())
+        let mut needs: Vec<_> =
+            Self::guess_all(&[self], target.clone(), &TableSpec::new())?.into_iter().filter_map(needed).collect();
+        // A wider type is no cause by itself: pandas writes integers with a NULL among them as floats.
+        let may_not_fit = |(name, ty): &(String, ColumnType)| {
+            let (name, own) = schema.column(name).filter(|(_, own)| common_type(own, ty).as_ref() != Some(own))?;
+            Some(Arc::new(Schema::new(vec![Field::new(name, own.to_arrow(schema.timezone()), true)])))
+        };
+        let (mut doubtful, mut too_narrow): (Vec<_>, _) = (needs.iter().filter_map(may_not_fit).collect(), Vec::new());
+        let mut batches = self.rows(target);
+        while !doubtful.is_empty()
+            && let Some(rows) = batches.next().transpose()?
+        {
+            let misfits =
+                doubtful.extract_if(.., |own| rows.convert(own).is_err_and(|error| error.kind() == ErrorKind::Misfit));
+            too_narrow.extend(misfits.map(|own| own.field(0).name().clone()));
+        }
+        needs.retain(|(name, _)| {
+            schema.column(name).is_none_or(|(name, _)| too_narrow.iter().any(|narrow| narrow == name))
+        });
+        Ok(needs)
     }
 
     /// The columns that `typed` has are passed over.
@@ -291,10 +310,10 @@ impl Input {
             };
             return columnar::schema(source)?.fields().iter().map(stored).collect();
         }
-        let (typed, mut columns) = (typed.clone(), Vec::<(String, Guess)>::new());
-        for found in self
-            .text_batches(source, target.clone(), move |batch| Ok((batch.kind, infer::guess_columns(&batch, &typed))))?
-        {
+        let (typed, table, mut columns) = (typed.clone(), target.clone(), Vec::<(String, Guess)>::new());
+        for found in self.text_batches(source, target.clone(), move |batch| {
+            Ok((batch.kind, infer::guess_columns(&batch, &typed, &table)))
+        })? {
             let (kind, found) = found?;
             for (place, (name, guess)) in found.into_iter().enumerate() {
                 let place = if kind == Kind::Delimited {

@@ -7,11 +7,17 @@ use lalian::text::quoted;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Cell, Change, Image, Object, Read, Target, image, parse_json, refuse_emptying, values};
+use super::{Cell, Change, Image, Object, Read, Target, image, parse_json, refuse_emptying, refuse_unsent, values};
 
-/// What stands for a large value that did not change: in text, in bytes, and in an array.
-const UNAVAILABLE: [&str; 3] =
-    ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==", r#"["__debezium_unavailable_value"]"#];
+/// What stands for a large value that did not change: in text, in bytes, in arrays of those and of integers, and in a map.
+const UNAVAILABLE: [&str; 6] = [
+    "__debezium_unavailable_value",
+    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+    r#"["__debezium_unavailable_value"]"#,
+    r#"["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]"#,
+    "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
+    r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
+];
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -88,12 +94,12 @@ pub(super) fn read<'a>(text: &'a str, target: &Target, schemas: &mut Schemas<'a>
         None if event.ts_ms.is_some() && parse_json::<Object>(payload)?.0.len() == 1 => return Ok(Vec::new()),
         None => return Err("this is no Debezium event: it has no \"op\"".into()),
     };
-    Ok(vec![Change {
-        row: decode(row)?,
-        old: old.map(decode).transpose()?.unwrap_or_default(),
-        is_delete,
-        source_micros,
-    }])
+    let row = decode(row)?;
+    // PostgreSQL sends a changed key as a delete and then a create.
+    if let Some((name, _)) = row.iter().find(|field| field.1.is_unsent && event.op.as_deref() == Some("c")) {
+        return Err(refuse_unsent(name));
+    }
+    Ok(vec![Change { row, old: old.map(decode).transpose()?.unwrap_or_default(), is_delete, source_micros }])
 }
 
 fn cell<'a>(value: &'a RawValue, field: Option<&Field>, stored: Option<&ColumnType>) -> Read<Cell<'a>> {

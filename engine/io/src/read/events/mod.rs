@@ -57,6 +57,13 @@ fn parse_json<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Read<T> {
     serde_json::from_str(text).map_err(|error| json::describe(&error))
 }
 
+fn refuse_unsent(column: &str) -> String {
+    format!(
+        "column {}: its value was not sent, and a new key has none to keep: have the source send whole rows",
+        quoted(column)
+    )
+}
+
 fn refuse_emptying<T>(what: &str) -> Read<T> {
     Err(format!(
         "this {what} removes every row without naming them: load the events before it, then sync a snapshot of the table"
@@ -95,6 +102,9 @@ fn add(columns: &mut Columns, mut change: Change, target: &Target, line: u64) ->
         {
             under_old_key.get_or_insert_with(|| change.row.clone())[new].1 = change.old[old].1.clone();
         }
+    }
+    if let Some((name, _)) = change.row.iter().find(|field| field.1.is_unsent && under_old_key.is_some()) {
+        return Err(refuse_unsent(name));
     }
     for (row, is_delete) in under_old_key.iter().map(|row| (row, true)).chain([(&change.row, change.is_delete)]) {
         columns.set(0, OP_COLUMN, &Cell { text: Some(if is_delete { "d" } else { "u" }.into()), ..Cell::default() })?;
