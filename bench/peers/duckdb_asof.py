@@ -25,13 +25,14 @@ def main() -> None:
     db.execute("SET preserve_insertion_order = false; SET enable_progress_bar = false")
     db.execute("CREATE TABLE dim AS FROM read_parquet(?)", [str(data / "history.parquet")])
     db.execute("CHECKPOINT")
+    db.read_parquet(str(data / "facts.parquet")).create_view("facts")
     # No key is ever deleted here, so the last start at or before a fact is enough.
-    sql = """SELECT f.*, d.* EXCLUDE (id, _valid_to, _state, _version) FROM read_parquet(?) f
+    sql = """SELECT f.*, d.* EXCLUDE (id, _valid_to, _state, _version) FROM facts f
              ASOF LEFT JOIN dim d ON f.customer = d.id AND f.placed >= d._valid_from"""
     times, cents = [], 0
     for _ in range(RUNS):
         began = time.perf_counter()
-        joined = db.execute(sql, [str(data / "facts.parquet")]).to_arrow_table()
+        joined = db.sql(sql).to_arrow_table()
         times.append((time.perf_counter() - began) * 1000)
         cents = cents_of(joined)
         del joined

@@ -58,6 +58,7 @@ impl NewMarks {
     /// Calls `visit` with each marked row of `rows` and its end.
     pub fn for_each(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) {
         match self.ends.as_slice() {
+            _ if rows.len() == 1 && !self.rows.contains(rows.start) => {}
             [end] => self.rows.range(rows).for_each(|row| visit(row, *end)),
             ends if self.rows.range(rows.clone()).next().is_some() => {
                 let skipped = self.rows.range_cardinality(..rows.start) as usize;

@@ -56,6 +56,13 @@ impl<'a> Block<'a> {
         (suffixes.len() >= len * least_suffix + PADDING).then_some(Self { len, width, prefix, ends, suffixes })
     }
 
+    /// Loads the block's cache lines side by side. A search alone would miss on them one after another.
+    #[inline]
+    pub(super) fn warm(&self) {
+        let lines = self.ends.iter().step_by(64).chain(self.suffixes.iter().step_by(64).take(64));
+        std::hint::black_box(lines.fold(0, |seen, byte| seen | byte));
+    }
+
     pub(super) fn len(&self) -> usize {
         self.len
     }

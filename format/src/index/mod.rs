@@ -262,19 +262,15 @@ pub struct Finder<'a> {
 impl Finder<'_> {
     /// How many rows have a key below `key`, which may be any bytes.
     pub fn rows_below(&self, key: &[u8]) -> Result<RowId> {
-        self.count_below(key, false)
-    }
-
-    fn count_below(&self, key: &[u8], inclusive: bool) -> Result<RowId> {
-        let Some(number) = self.fences.count_below(key, inclusive).checked_sub(1) else { return Ok(0) };
-        Ok(number as u32 * BLOCK_ROWS + self.index.block(number)?.count_below(key, inclusive) as u32)
+        let Some(number) = self.fences.count_below(key, false).checked_sub(1) else { return Ok(0) };
+        Ok(number as u32 * BLOCK_ROWS + self.index.block(number)?.count_below(key, false) as u32)
     }
 
     /// The rows of `key`. Keys that ascend are found quickest.
     #[inline]
     pub fn rows_of(&mut self, key: &[u8]) -> Result<Range<RowId>> {
         if !self.index.header.unique_keys {
-            return Ok(self.count_below(key, false)?..self.count_below(key, true)?);
+            return self.repeated_rows_of(key);
         }
         let rows = |first: RowId, block: &Block, at: usize| {
             first + at as u32..first + at as u32 + u32::from(block.holds_at(at, key))
@@ -287,7 +283,18 @@ impl Finder<'_> {
         }
         let Some(number) = self.fences.count_below(key, true).checked_sub(1) else { return Ok(0..0) };
         let (first, block) = self.last_block.insert((number as u32 * BLOCK_ROWS, self.index.block(number)?));
+        block.warm();
         Ok(rows(*first, block, block.count_below(key, false)))
+    }
+
+    fn repeated_rows_of(&self, key: &[u8]) -> Result<Range<RowId>> {
+        let Some(number) = self.fences.count_below(key, true).checked_sub(1) else { return Ok(0..0) };
+        let (first, block) = (number as u32 * BLOCK_ROWS, self.index.block(number)?);
+        block.warm();
+        let end = block.count_below(key, true);
+        let start = end - (0..end).rev().take_while(|&at| block.holds_at(at, key)).count();
+        // Only rows that reach the start of the block can have begun in one before it.
+        Ok(if start == 0 { self.rows_below(key)? } else { first + start as u32 }..first + end as u32)
     }
 
     /// The first key of each block.

@@ -14,7 +14,7 @@ use lalian_format::{Position, key};
 use super::batches::{Batches, batch};
 use super::snapshot::Snapshot;
 use crate::error::quoted;
-use crate::fetch::gather;
+use crate::fetch::Fetched;
 use crate::kernel::order::{Slot, order};
 use crate::kernel::select::{self, pick_bytes};
 use crate::schema::{find_name, no_such_column};
@@ -81,10 +81,11 @@ struct Prepared {
     times: Vec<Position>,
 }
 
-/// The rows that the facts of one slice matched, with `_valid_from`, and for each such fact, which of them.
+/// The facts of one slice that matched, and for each its row, with `_valid_from`. Those of one batch lie together, so
+/// that putting them back in order stays within the cache.
 struct Matches {
     columns: Vec<ArrayRef>,
-    facts: Vec<(Slot, u32)>,
+    facts: Vec<Slot>,
 }
 
 impl Snapshot {
@@ -230,7 +231,7 @@ impl Join {
             join.match_slice(&facts, &slice)
         }) {
             let Matches { columns, facts } = matches?;
-            facts.into_iter().for_each(|(fact, row)| {
+            facts.into_iter().zip(0..).for_each(|(fact, row)| {
                 slots[fact.source as usize][fact.row as usize] = Slot { source: sources.len() as u32, row }
             });
             sources.push(columns);
@@ -251,7 +252,8 @@ impl Join {
             sorted.starts.iter().filter_map(|&start| sorted.slots.get(start as usize).copied()).collect();
         let timelines = Timelines::of_keys(base, &self.segments, &pick_bytes(&pieces, &firsts)?)?;
         let intervals = self.snapshot.unexpired_intervals(base, &timelines)?;
-        let (mut used, mut facts) = (Vec::new(), Vec::with_capacity(sorted.slots.len()));
+        let (mut used, mut facts) =
+            (Vec::new(), spans.iter().map(|span| Vec::with_capacity(span.len())).collect::<Vec<_>>());
         let mut rows = vec![u32::MAX; intervals.len()];
         let mut first = 0;
         for own in intervals.chunk_by(|a, b| a.key == b.key) {
@@ -265,12 +267,15 @@ impl Join {
                     rows[first + found] = used.len() as u32;
                     used.push(&own[found]);
                 }
-                facts.push((Slot { source: slot.source, row: batch.rows[at] }, rows[first + found]));
+                facts[slot.source as usize]
+                    .push((Slot { source: slot.source, row: batch.rows[at] }, rows[first + found]));
             }
             first += own.len();
         }
-        let mut columns = gather(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
-        let starts = Int64Array::from_iter_values(used.iter().map(|interval| interval.start().0));
+        let (facts, rows): (Vec<Slot>, Vec<u32>) = facts.into_iter().flatten().unzip();
+        let fetched = Fetched::new(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
+        let mut columns = fetched.pick(&rows.iter().map(|&row| fetched.slots[row as usize]).collect::<Vec<_>>())?;
+        let starts = Int64Array::from_iter_values(rows.iter().map(|&row| used[row as usize].start().0));
         columns.push(TableSchema::position_column(&base.schema.position_type(), starts));
         Ok(Matches { columns, facts })
     }

@@ -9,13 +9,16 @@ use serde_json::value::RawValue;
 
 use super::{Cell, Change, Image, Object, Read, Target, image, parse_json, refuse_emptying, refuse_unsent, values};
 
-/// What stands for a large value that did not change: in text, in bytes, in arrays of those and of integers, and in a map.
-const UNAVAILABLE: [&str; 6] = [
+/// What stands for a large value that did not change: in text, in bytes, in arrays of those, of numbers and of
+/// UUIDs, and in a map.
+const UNAVAILABLE: [&str; 8] = [
     "__debezium_unavailable_value",
     "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
     r#"["__debezium_unavailable_value"]"#,
     r#"["X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]"#,
     "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
+    "[95.0,95.0,100.0,101.0,98.0,101.0,122.0,105.0,117.0,109.0,95.0,117.0,110.0,97.0,118.0,97.0,105.0,108.0,97.0,98.0,108.0,101.0,95.0,118.0,97.0,108.0,117.0,101.0]",
+    r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#,
     r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
 ];
 
