@@ -3,6 +3,7 @@
 //! Facts come in any order, and each batch of them may touch the whole table. So as many are taken at once as memory
 //! allows: their keys are sorted, the table is read once in slices, and the matches are put back in the facts' order.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, Scalar, new_null_array};
@@ -15,7 +16,7 @@ use super::batches::{Batches, batch};
 use super::snapshot::Snapshot;
 use crate::error::quoted;
 use crate::fetch::Fetched;
-use crate::kernel::order::{Slot, order};
+use crate::kernel::order::{Slot, compare_keys, order};
 use crate::kernel::select::{self, pick_bytes};
 use crate::schema::{find_name, no_such_column};
 use crate::slices::{KeyRange, Slicer};
@@ -27,6 +28,8 @@ use crate::{ColumnType, Error, Result, Rows, TableSchema, Value, pipeline};
 
 /// What the sorted keys, times and places of one fact take.
 const BOOKKEEPING_BYTES: usize = 48;
+/// Looking up one key costs about as much as walking this many rows of the indexes, with some to spare.
+const PROBE_COST_IN_ROWS: usize = 8;
 
 /// How facts meet a table. See [`Snapshot::join`].
 #[derive(Debug, Clone)]
@@ -250,14 +253,24 @@ impl Join {
         let sorted = order(&pieces);
         let firsts: Vec<_> =
             sorted.starts.iter().filter_map(|&start| sorted.slots.get(start as usize).copied()).collect();
-        let timelines = Timelines::of_keys(base, &self.segments, &pick_bytes(&pieces, &firsts)?)?;
+        let keys = pick_bytes(&pieces, &firsts)?;
+        let timelines = match keys.len() * PROBE_COST_IN_ROWS > self.snapshot.budget.slice.rows {
+            true => Timelines::of_range(base, &self.segments, slice)?,
+            false => Timelines::of_keys(base, &self.segments, &keys)?,
+        };
         let intervals = self.snapshot.unexpired_intervals(base, &timelines)?;
         let (mut used, mut facts) =
             (Vec::new(), spans.iter().map(|span| Vec::with_capacity(span.len())).collect::<Vec<_>>());
         let mut rows = vec![u32::MAX; intervals.len()];
-        let mut first = 0;
+        let (mut first, mut key) = (0, 0);
         for own in intervals.chunk_by(|a, b| a.key == b.key) {
-            for slot in &sorted.slots[sorted.starts[own[0].key] as usize..sorted.starts[own[0].key + 1] as usize] {
+            let compared =
+                |key: usize| (key < keys.len()).then(|| compare_keys(keys.value(key), timelines.key(own[0].key)));
+            while compared(key).is_some_and(Ordering::is_lt) {
+                key += 1;
+            }
+            let next = key + usize::from(compared(key).is_some_and(Ordering::is_eq));
+            for slot in &sorted.slots[sorted.starts[key] as usize..sorted.starts[next] as usize] {
                 let (batch, at) = (&round[slot.source as usize], spans[slot.source as usize].start + slot.row as usize);
                 let found = own.partition_point(|interval| interval.start() <= batch.times[at]).checked_sub(1);
                 let Some(found) = found.filter(|&found| own[found].end.is_none_or(|end| batch.times[at] < end)) else {
@@ -270,7 +283,7 @@ impl Join {
                 facts[slot.source as usize]
                     .push((Slot { source: slot.source, row: batch.rows[at] }, rows[first + found]));
             }
-            first += own.len();
+            (first, key) = (first + own.len(), next);
         }
         let (facts, rows): (Vec<Slot>, Vec<u32>) = facts.into_iter().flatten().unzip();
         let fetched = Fetched::new(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
