@@ -57,6 +57,10 @@ impl Checked {
         Ok(bytes)
     }
 
+    pub(crate) fn verify_all(&self) -> Result<()> {
+        self.get(0..self.len()).map(drop)
+    }
+
     pub(crate) fn share(&self, range: Range<usize>) -> Result<Bytes> {
         self.get(range.clone())?;
         Ok(self.data.slice(range))

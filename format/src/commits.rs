@@ -80,6 +80,17 @@ impl std::ops::AddAssign for Counts {
     }
 }
 
+/// What a commit found wrong with its input.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quality {
+    /// The input rows that were set aside.
+    pub rejected: u64,
+    /// The rows that were accepted though they failed a rule that only warns.
+    pub warnings: u64,
+    /// Each rule that rows failed, and how many did.
+    pub failures: Vec<(String, u64)>,
+}
+
 /// One commit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CommitRecord {
@@ -102,6 +113,8 @@ pub struct CommitRecord {
     pub meta: Vec<(String, String)>,
     /// What it touched.
     pub counts: Counts,
+    /// What was wrong with its input, if anything was.
+    pub quality: Option<Box<Quality>>,
 }
 
 /// What the manifest says of a commit list.
@@ -193,15 +206,28 @@ impl CommitList {
     /// Reads the header alone, and checks that it is the list that the manifest names.
     pub fn open(path: Arc<Path>, bytes: Bytes, meta: CommitListMeta) -> Result<Self> {
         let (header, file): (Header, _) = envelope::open(path, MAGIC, bytes)?;
-        if header.meta != meta {
+        // Counts that no bytes back would otherwise size the reads.
+        if header.meta != meta
+            || meta.count > header.records.len().min(file.len()) as u64
+            || header.labels as u64 > meta.count
+        {
             return Err(file.damaged("it lists other commits than the manifest says"));
         }
         Ok(Self { header, file })
     }
 
-    /// Checks every checksum of the file.
+    /// Checks every checksum of the file, and that each commit is found by its version, time and label.
     pub fn verify(&self) -> Result<()> {
-        self.file.get(0..self.file.len()).map(drop)
+        self.file.verify_all()?;
+        let CommitListMeta { first, count, .. } = self.header.meta;
+        (first.0..first.0.saturating_add(count)).map(Version).try_for_each(|version| {
+            let commit = self.get(version)?;
+            let by_label = commit.label.as_deref().map(|label| self.labelled(label)).transpose()?;
+            let is_found = commit.version == version
+                && commit.time == self.time(version)?
+                && by_label.is_none_or(|found| found.contains(&commit));
+            if is_found { Ok(()) } else { Err(self.file.damaged(format_args!("it misfiles version {version}"))) }
+        })
     }
 
     fn place(&self, version: Version) -> Result<usize> {

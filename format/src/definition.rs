@@ -54,6 +54,17 @@ pub struct Column {
     pub former_names: Vec<String>,
 }
 
+/// A rule that the values of one column must keep.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    /// The column.
+    pub column: FieldId,
+    /// What follows the column's name in the rule, such as `not null` or `>= 0`.
+    pub test: String,
+    /// Whether a row that fails is only counted.
+    pub warns: bool,
+}
+
 /// The columns, key and settings of a table.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
@@ -71,6 +82,10 @@ pub struct Definition {
     pub former_modes: Vec<Mode>,
     /// The sets of ignored columns that the table had before.
     pub former_ignored: Vec<Vec<FieldId>>,
+    /// The rules that new rows must keep.
+    pub checks: Vec<Check>,
+    /// The rules that were dropped.
+    pub former_checks: Vec<Check>,
     /// Whether the table serves gets above scans, and so keeps small pages.
     pub serves_gets: bool,
     /// The id of the next column to be added.

@@ -147,12 +147,18 @@ impl Marks {
     pub fn with(&self, new: NewMarks) -> Self {
         Self {
             checkpointed: self.checkpointed.clone(),
-
             count: self.count.saturating_add(new.rows.len() as u32),
             last_end: new.ends.iter().copied().fold(self.last_end, Version::max),
             logged: self.logged.iter().cloned().chain([Arc::new(new)]).collect(),
             union: OnceLock::new(),
         }
+    }
+
+    /// Checks the checksums of the manifest, and returns whether each mark is on one of `rows` rows, and alone there.
+    pub fn verify(&self, rows: RowId) -> Result<bool> {
+        self.checkpointed.iter().try_for_each(|checkpointed| checkpointed.file.verify_all())?;
+        let union = self.union()?;
+        Ok(union.len() == u64::from(self.count) && union.max().is_none_or(|last| last < rows))
     }
 
     /// How many rows are marked.

@@ -75,6 +75,10 @@ fn hint(error: &Error, command: &Command) -> Option<String> {
             let widening = for_shell(&format!("{}:string", error.column_to_widen()?));
             format!("if the value is right, {evolve}`lalian alter {table} --widen {widening}` makes the column text")
         }
+        (ErrorKind::Damaged, Command::Verify(_)) => {
+            "stop the table's writers, keep the folder as it is, and go on from the last backup".into()
+        }
+        (ErrorKind::Damaged, _) => format!("`lalian verify {table}` names every damaged file"),
         (ErrorKind::Busy, _) => "--wait SECONDS waits longer".into(),
         (ErrorKind::OutOfOrder, _) => {
             format!(

@@ -54,5 +54,7 @@ fn dispatch(command: &Command) -> Result<(), Failure> {
         Command::Expire(args) => upkeep::expire(args),
         Command::Purge(args) => upkeep::purge(args),
         Command::Compact(args) => upkeep::compact(args),
+        Command::Verify(args) => upkeep::verify(args),
+        Command::Backup(args) => upkeep::backup(args),
     }
 }

@@ -1,9 +1,9 @@
 //! The commands that tend a table.
 
 use lalian::text::quoted;
-use lalian::{Alteration, ColumnType, Storage};
+use lalian::{Alteration, ColumnType, Error, ErrorKind, Storage, Table};
 
-use crate::args::{AlterArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs};
+use crate::args::{AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs};
 use crate::failure::Failure;
 use crate::info::size;
 use crate::print::{counted, say, tell};
@@ -61,5 +61,23 @@ pub(crate) fn compact(args: &CompactArgs) -> Result<(), Failure> {
         true => say(format_args!("compacted from {} to {}", describe(&before), describe(&after))),
         false => say(format_args!("nothing to compact: {}", describe(&after))),
     }
+    Ok(())
+}
+
+pub(crate) fn verify(args: &VerifyArgs) -> Result<(), Failure> {
+    let report = Table::open(&args.table)?.verify()?;
+    report.faults.iter().for_each(tell);
+    if let faults @ 1.. = report.faults.len() as u64 {
+        let message = format_args!("{} has {}", args.table.display(), counted(faults, "fault"));
+        return Err(Error::new(ErrorKind::Damaged, message).into());
+    }
+    let (segments, rows) = (counted(report.segments, "segment"), counted(report.stored_rows, "stored row"));
+    say(format_args!("version {} is whole: {segments}, {rows}", report.version));
+    Ok(())
+}
+
+pub(crate) fn backup(args: &BackupArgs) -> Result<(), Failure> {
+    let version = Table::open(&args.table)?.backup(&args.dest)?;
+    say(format_args!("copied version {version} to {}", args.dest.display()));
     Ok(())
 }

@@ -37,6 +37,7 @@ pub mod fs;
 mod handle;
 mod info;
 mod kernel;
+pub mod limits;
 mod mode;
 mod options;
 // Shared with `lalian-io`, which is released in step. It is not part of the API.
@@ -70,6 +71,7 @@ pub use crate::spec::TableSpec;
 pub use crate::store::Store;
 pub use crate::table::Table;
 pub use crate::upkeep::alter::Alteration;
+pub use crate::upkeep::verify::Verification;
 // Shared with `lalian-io`, as `pipeline` is.
 #[doc(hidden)]
 pub use crate::upkeep::widen::common_type;

@@ -3,6 +3,7 @@ use lalian_format::FieldId;
 use lalian_format::definition::{Column, Definition};
 
 use crate::error::quoted;
+use crate::limits::MAX_COLUMNS;
 use crate::schema::{find_name, list_names, no_such_column};
 use crate::text::Zone;
 use crate::{ColumnType, Error, Mode, Result, TableSchema};
@@ -225,6 +226,9 @@ pub(crate) fn check_new_name(table: &Definition, name: &str) -> Result<()> {
 }
 
 pub(crate) fn add_column(table: &mut Definition, name: &str, ty: &ColumnType) -> Result<()> {
+    if table.columns.len() >= MAX_COLUMNS {
+        return Err(Error::invalid(format_args!("column {} is over the limit of {MAX_COLUMNS} columns", quoted(name))));
+    }
     check_new_name(table, name)?;
     // A type is stored by name, so one whose name does not read back could never be opened.
     ty.to_string()

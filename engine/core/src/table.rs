@@ -11,13 +11,13 @@ use crate::compaction::{compact_once, policy};
 use crate::handle::Handle;
 use crate::storage::shared::Shared;
 use crate::storage::writer::Turn;
-use crate::upkeep::{alter, forget, rollback};
+use crate::upkeep::{alter, forget, rollback, verify};
 use crate::write::import;
 use crate::write::load::load;
 use crate::{
     Alteration, Commit, IntoRows, Operation, Options, Result, Snapshot, TableSchema, TableSpec, Value, WriteOptions,
 };
-use crate::{ImportOptions, ScanOptions};
+use crate::{ImportOptions, ScanOptions, Verification};
 
 /// A handle to a table: a directory of rows with a primary key, and every version that they ever had.
 ///
@@ -197,6 +197,25 @@ impl Table {
         let flushed = flush(self.shared())?;
         Ok(compact_once(self.shared(), |base| policy::everything(base, self.shared().budget), &AtomicBool::new(false))?
             || flushed)
+    }
+
+    /// Reads every file afresh, and checks each checksum, each index against its rows, and each key's history.
+    /// It takes no lock. A manifest or log that cannot be read is an error, and other damage is in the report.
+    pub fn verify(&self) -> Result<Verification> {
+        verify::verify(self.shared())
+    }
+
+    /// Copies the table as it is now to the directory `path`, which must be empty or absent, and returns the version
+    /// copied. Writers go on meanwhile. The copy is a table once it is whole and durable, and not before.
+    ///
+    /// A table that fails [`Table::verify`] is refused, so that damage does not replace good backups.
+    pub fn backup(&self, path: impl AsRef<Path>) -> Result<u64> {
+        let (shared, path) = (self.shared(), path.as_ref());
+        let state = verify::read_afresh(shared)?;
+        let copy = Self::create_with(path, state.schema.clone(), &shared.options)?;
+        verify::check(shared, &state).faults.into_iter().next().map_or(Ok(()), Err)?;
+        copy.shared().lock()?.become_copy_of(&state)?;
+        copy.close().map(|()| state.version.0)
     }
 
     /// Stops background work and lets go of the lock, as dropping the last clone does, and reports any failure.

@@ -12,9 +12,9 @@ use lalian::{
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use support::*;
 
-fn scratch(spec: &TableSpec) -> (Table, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    (TestDisk::options().1.segment_rows(200).create(folder.path().join("t"), spec).unwrap(), folder)
+fn small_segments(spec: &TableSpec) -> (Table, tempfile::TempDir) {
+    let (table, _, folder) = scratch_with(spec, |options| options.segment_rows(200));
+    (table, folder)
 }
 
 /// Without `_version`, which says when a row arrived.
@@ -35,7 +35,7 @@ fn order_of_arrival_and_split_into_commits_never_change_the_intervals() {
         let mut events: Vec<_> =
             (0..120).map(|n| (format!("{},{},{}", n % 6, random.u8(..3), n / 6), random.u8(..4) == 0)).collect();
         let mut load = |mode: Mode, most_in_a_commit: Option<usize>| {
-            let (table, _folder) = scratch(&key_and_value(mode).column("s", ColumnType::Int64).sequence("s"));
+            let (table, _folder) = small_segments(&key_and_value(mode).column("s", ColumnType::Int64).sequence("s"));
             most_in_a_commit.into_iter().for_each(|_| random.shuffle(&mut events));
             let mut rest = events.as_slice();
             while let Some(commit) = rest
@@ -70,7 +70,7 @@ fn segment_files(table: &Table) -> Vec<std::path::PathBuf> {
 
 #[test]
 fn changes_of_columns_rewrite_nothing_and_widenings_apply_in_order() {
-    let (table, _folder) = scratch(&key_and_value(Mode::MergeOnWrite).column("n", ColumnType::Int8));
+    let (table, _folder) = small_segments(&key_and_value(Mode::MergeOnWrite).column("n", ColumnType::Int8));
     table.sync([rows("k,v,n 1,a,7")], &WriteOptions::new()).unwrap();
     let (files, alter) =
         (segment_files(&table), |change: Alteration| table.alter(&change, &WriteOptions::new()).map(drop));
@@ -90,7 +90,7 @@ fn changes_of_columns_rewrite_nothing_and_widenings_apply_in_order() {
 
 #[test]
 fn widening_is_checked_against_all_of_history() {
-    let (table, _folder) = scratch(&key_and_value(Mode::MergeOnWrite).column("n", ColumnType::Int8));
+    let (table, _folder) = small_segments(&key_and_value(Mode::MergeOnWrite).column("n", ColumnType::Int8));
     ["k,v,n 1,a,-1", "k,v,n 1,a,1"].into_iter().for_each(|text| drop(upsert(&table, text)));
     let error =
         table.alter(&Alteration::new().widen_column("n", ColumnType::UInt64), &WriteOptions::new()).unwrap_err();
@@ -100,14 +100,14 @@ fn widening_is_checked_against_all_of_history() {
 #[test]
 fn exported_history_imports_as_the_same_history() {
     for mode in MODES {
-        let (mut random, (source, _folder)) = (fastrand::Rng::with_seed(3), scratch(&key_and_value(mode)));
+        let (mut random, (source, _folder)) = (fastrand::Rng::with_seed(3), small_segments(&key_and_value(mode)));
         for day in 1..=9 {
             let snapshot = (0..150).fold("k,v".to_owned(), |text, key| {
                 if random.u8(..5) == 0 { text } else { format!("{text} {key},{}", random.u8(..2)) }
             });
             source.sync([rows(&snapshot)], &at(&format!("2024-01-0{day}"))).unwrap();
         }
-        let (copy, _folder) = scratch(&key_and_value(mode));
+        let (copy, _folder) = small_segments(&key_and_value(mode));
         let (old, options) = (
             source.snapshot().unwrap(),
             ImportOptions::new("_valid_from", "_valid_to").exclude(["_state", "_version"]),
@@ -149,7 +149,7 @@ fn holds(folder: &Path, secret: &str) -> bool {
 #[test]
 fn purge_leaves_no_byte_of_the_key_or_its_values_in_any_file() {
     for mode in MODES {
-        let (table, _folder) = scratch(
+        let (table, _folder) = small_segments(
             &TableSpec::new().column("k", ColumnType::String).column("v", ColumnType::String).key(["k"]).mode(mode),
         );
         // As the last key it is also in the manifest and the log, as a bound of its segments.
@@ -174,7 +174,7 @@ fn purge_leaves_no_byte_of_the_key_or_its_values_in_any_file() {
 #[test]
 fn expiry_gives_the_space_back_and_a_watch_of_the_past_fails() {
     for mode in MODES {
-        let (table, _folder) = scratch(&TableSpec::text_store().mode(mode));
+        let (table, _folder) = small_segments(&TableSpec::text_store().mode(mode));
         let bytes = || {
             std::fs::read_dir(table.path()).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).sum::<u64>()
         };

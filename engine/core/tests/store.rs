@@ -5,13 +5,14 @@ mod support;
 
 use std::time::Duration;
 
-use lalian::store::{Batch, MAX_KEY_BYTES, MAX_VALUE_BYTES, StoreSnapshot};
+use lalian::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use lalian::store::{Batch, StoreSnapshot};
 use lalian::{ErrorKind, Mode, Options, Store, TableSpec, WriteOptions};
 use support::*;
 
-fn scratch(spec: &TableSpec, tune: impl FnOnce(Options) -> Options) -> (Store, tempfile::TempDir) {
-    let folder = tempfile::tempdir().unwrap();
-    (tune(TestDisk::options().1).create(folder.path().join("s"), spec).unwrap().try_into().unwrap(), folder)
+fn scratch_store(spec: &TableSpec, tune: impl FnOnce(Options) -> Options) -> (Store, tempfile::TempDir) {
+    let (table, _, folder) = scratch_with(spec, tune);
+    (table.try_into().unwrap(), folder)
 }
 
 fn amount(bytes: &[u8]) -> i64 {
@@ -23,7 +24,7 @@ fn transfers_from_many_threads_keep_the_total_in_every_snapshot() {
     const THREADS: u64 = 4;
     for (mode, transfers) in MODES.into_iter().zip([250, 250, 25]) {
         let (store, _folder) =
-            scratch(&TableSpec::store().mode(mode), |options| options.background(true).memory_bytes(400_000));
+            scratch_store(&TableSpec::store().mode(mode), |options| options.background(true).memory_bytes(400_000));
         let mut accounts = Batch::new();
         (0..6u8).for_each(|account| _ = accounts.put([account], 100i64.to_le_bytes()));
         store.write(&accounts, &WriteOptions::new()).unwrap();
@@ -58,7 +59,7 @@ fn transfers_from_many_threads_keep_the_total_in_every_snapshot() {
 
 #[test]
 fn transaction_conflicts_only_over_what_it_read() {
-    let (store, _folder) = scratch(&TableSpec::store(), |options| options);
+    let (store, _folder) = scratch_store(&TableSpec::store(), |options| options);
     let outcome = |other_key: &str| {
         let mut transaction = store.transaction().unwrap();
         transaction.get("absent").unwrap();
@@ -75,7 +76,7 @@ fn transaction_conflicts_only_over_what_it_read() {
 
 #[test]
 fn sizes_up_to_the_limits_work_and_those_above_are_refused() {
-    let (store, _folder) = scratch(&TableSpec::store(), |options| options);
+    let (store, _folder) = scratch_store(&TableSpec::store(), |options| options);
     let (key, value) = (vec![0; MAX_KEY_BYTES], vec![7; MAX_VALUE_BYTES]);
     store.write(Batch::new().put(&key, &value).put("", ""), &WriteOptions::new()).unwrap();
     store.table().checkpoint().unwrap();
@@ -93,7 +94,7 @@ fn sizes_up_to_the_limits_work_and_those_above_are_refused() {
 
 #[test]
 fn text_store_is_a_table_and_refuses_other_bytes() {
-    let (store, _folder) = scratch(&TableSpec::text_store(), |options| options);
+    let (store, _folder) = scratch_store(&TableSpec::text_store(), |options| options);
     store.write(Batch::new().put("a", "1"), &WriteOptions::new().meta("who", "installer")).unwrap();
     assert!(store.put("b", [0xFF]).unwrap_err().to_string().contains("not UTF-8"));
     store.table().checkpoint().unwrap();
@@ -106,7 +107,7 @@ fn text_store_is_a_table_and_refuses_other_bytes() {
 #[test]
 fn opening_needs_a_store_and_a_read_only_one_takes_no_lock() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, other) = (folder.path().join("s"), folder.path().join("t"));
+    let (path, other) = (folder.path().join("t"), folder.path().join("t"));
     assert_eq!(Store::open(&path).unwrap_err().kind(), ErrorKind::NotFound);
     lalian::Table::create(&other, &key_and_value(Mode::MergeOnWrite)).unwrap();
     assert!(Store::open_or_create(&other).unwrap_err().to_string().contains("no store"));
@@ -127,7 +128,7 @@ fn syncs_are_grouped_by_default_and_left_to_flush_on_request() {
     for durable in [true, false] {
         let (folder, (disk, options)) = (tempfile::tempdir().unwrap(), TestDisk::options());
         let store: Store =
-            options.durable(durable).create(folder.path().join("s"), &TableSpec::store()).unwrap().try_into().unwrap();
+            options.durable(durable).create(folder.path().join("t"), &TableSpec::store()).unwrap().try_into().unwrap();
         let before = disk.slow_down_syncs();
         std::thread::scope(|scope| {
             for thread in 0..8u8 {
@@ -144,7 +145,7 @@ fn syncs_are_grouped_by_default_and_left_to_flush_on_request() {
 
 #[test]
 fn hole_in_unsynced_commits_loses_them_from_there_on() {
-    let (store, folder) = scratch(&TableSpec::text_store(), |options| options.durable(false));
+    let (store, folder) = scratch_store(&TableSpec::text_store(), |options| options.durable(false));
     ["first", "second", "third"].into_iter().for_each(|key| drop(store.put(key, "").unwrap()));
     let crashed = folder.path().join("crashed");
     std::fs::create_dir(&crashed).unwrap();
@@ -161,7 +162,7 @@ fn hole_in_unsynced_commits_loses_them_from_there_on() {
 #[test]
 fn many_single_commits_leave_few_files_and_every_version_readable() {
     let (store, _folder) =
-        scratch(&TableSpec::store(), |options| options.background(true).durable(false).memory_bytes(2 << 20));
+        scratch_store(&TableSpec::store(), |options| options.background(true).durable(false).memory_bytes(2 << 20));
     for n in 1..=30_000u64 {
         store.put((n % 1000).to_be_bytes(), n.to_be_bytes()).unwrap();
     }

@@ -44,11 +44,6 @@ fn texts(values: &[Option<&str>]) -> ArrayRef {
     Arc::new(arrow::StringArray::from(values.to_vec()))
 }
 
-fn scratch(spec: &TableSpec) -> (Table, Options, tempfile::TempDir) {
-    let (folder, (_, options)) = (tempfile::tempdir().unwrap(), TestDisk::options());
-    (options.create(folder.path().join("t"), spec).unwrap(), options, folder)
-}
-
 #[test]
 fn every_type_is_stored_compared_filtered_and_printed() {
     for (name, low, high) in TYPES {

@@ -147,9 +147,22 @@ impl Index {
         self.file.share(self.header.data_checksums.range())
     }
 
-    /// Checks every checksum of the file.
+    /// Checks every checksum of the file, that the rows are in order, and that a search finds each.
     pub fn verify(&self) -> Result<()> {
-        self.file.get(0..self.file.len()).map(drop)
+        self.file.verify_all()?;
+        let (rows, mut finder) = (0..self.header.rows, self.finder()?);
+        let (keys, stamps) = (self.keys(rows.clone())?, self.stamps(rows.clone())?);
+        let rank = |row: RowId| (keys.value(row as usize), stamps[row as usize].position, stamps[row as usize].version);
+        for row in rows {
+            let key = rank(row).0;
+            if row > 0 && rank(row - 1) >= rank(row) {
+                return Err(self.file.damaged(format_args!("row {row} is out of order")));
+            }
+            if !self.may_hold(key::hash(key))? || !finder.rows_of(key)?.contains(&row) {
+                return Err(self.file.damaged(format_args!("a search does not find row {row}")));
+            }
+        }
+        Ok(())
     }
 
     #[inline]

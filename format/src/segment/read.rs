@@ -17,9 +17,13 @@ use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::page::{PageKind, decode_page};
+use super::write::hidden_columns;
 use crate::checked::{BLOCK_BYTES, Checked};
+use crate::definition::Definition;
 use crate::index::Index;
-use crate::{Error, Result, RowId};
+use crate::{Error, Result, RowId, key};
+
+const VERIFIED_BATCH_ROWS: usize = 8192;
 
 /// The Parquet file of a segment. No byte reaches the decoder before its checksum is verified.
 #[derive(Debug)]
@@ -55,9 +59,27 @@ impl SegmentData {
         Ok(Self { file, schema, metadata, with_statistics: OnceLock::new(), page_starts })
     }
 
-    /// Checks every checksum of the file.
-    pub fn verify(&self) -> Result<()> {
-        self.file.0.get(0..self.file.0.len()).map(drop)
+    /// Checks every checksum of the file, that it all decodes, and that it has the rows that `index` says.
+    pub fn verify(&self, index: &Index, table: &Definition, rows: RowId) -> Result<()> {
+        self.file.0.verify_all()?;
+        let (stored, mut next) = (index.columns(), 0);
+        let key_places = table.key.iter().filter_map(|&id| stored.iter().position(|column| column.id == id));
+        let all: Vec<usize> = (0..self.schema.fields().len()).collect();
+        if self.metadata.metadata().file_metadata().num_rows() != i64::from(rows) {
+            return Err(self.file.0.damaged(format_args!("it does not have the {rows} rows of its index")));
+        }
+        for batch in self.decode(&all, std::slice::from_ref(&(0..rows)), VERIFIED_BATCH_ROWS)? {
+            let batch = batch?;
+            let own = next..next + batch.num_rows() as RowId;
+            let keys = key::encode(&key_places.clone().map(|place| batch.column(place).clone()).collect::<Vec<_>>())?;
+            if keys != index.keys(own.clone())?
+                || batch.columns()[stored.len()..] != hidden_columns(&index.stamps(own.clone())?)
+            {
+                return Err(self.file.0.damaged(format_args!("rows {own:?} are not those of its index")));
+            }
+            next = own.end;
+        }
+        Ok(())
     }
 
     /// Decodes `ranges` of rows, which ascend, in batches of `batch_rows`.
@@ -167,7 +189,7 @@ impl CheckedFile {
 
     /// A checksum that fails is a plainer cause than the decoder's account of it.
     fn blame(&self, error: impl std::fmt::Display) -> Error {
-        self.0.get(0..self.0.len()).err().unwrap_or_else(|| self.0.damaged(error))
+        self.0.verify_all().err().unwrap_or_else(|| self.0.damaged(error))
     }
 }
 

@@ -14,7 +14,7 @@ use parquet::schema::types::ColumnPath;
 
 use super::{Bounds, HIDDEN, SegmentMeta, StoredRows, array_bytes};
 use crate::definition::Definition;
-use crate::index::{self, Stamp};
+use crate::index::{self, Index, Stamp};
 use crate::{ColumnType, Error, FORMAT_VERSION, FileId, Result, RowsetId, Version, fingerprint};
 
 /// Small enough that a filter skips most of a segment, and that one row is cheap to reach.
@@ -76,7 +76,6 @@ pub fn encode_index(
     let (Some(first), Some(last)) = (keys.first(), keys.last()) else {
         return Err(Error::unencodable("a segment with no rows"));
     };
-
     let index = index::encode(id, table, &keys, &stamps, data)?;
     let meta = SegmentMeta {
         id,
@@ -93,6 +92,19 @@ pub fn encode_index(
         ends: bounds(&stamps, |stamp| stamp.end),
     };
     Ok((meta, index))
+}
+
+impl SegmentMeta {
+    /// Whether this says the truth about the rows of `index`.
+    pub fn describes(&self, index: &Index) -> Result<bool> {
+        let (keys, stamps) = (index.keys(0..self.rows)?, index.stamps(0..self.rows)?);
+        Ok(self.rows > 0
+            && (keys.value(0), keys.value(keys.len() - 1)) == (&self.keys.min, &self.keys.max)
+            && stamps.iter().filter(|stamp| stamp.end != Version::OPEN).count() == self.closed_rows as usize
+            && bounds(&stamps, |stamp| stamp.version) == self.versions
+            && bounds(&stamps, |stamp| stamp.position) == self.positions
+            && bounds(&stamps, |stamp| stamp.end) == self.ends)
+    }
 }
 
 fn bounds<T: Ord + Copy>(stamps: &[Stamp], field: impl Fn(&Stamp) -> T) -> Bounds<T> {
@@ -113,7 +125,7 @@ fn encode_data(table: &Definition, parts: &[StoredRows], layout: Layout) -> parq
     writer.into_inner()
 }
 
-fn hidden_columns(stamps: &[Stamp]) -> [ArrayRef; 4] {
+pub(super) fn hidden_columns(stamps: &[Stamp]) -> [ArrayRef; 4] {
     let end = |stamp: &Stamp| (stamp.end != Version::OPEN).then_some(stamp.end.0 as i64);
     [
         Arc::new(Int64Array::from_iter_values(stamps.iter().map(|stamp| stamp.version.0 as i64))),

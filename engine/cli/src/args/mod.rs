@@ -99,6 +99,12 @@ pub(crate) enum Command {
     /// Merge the table's files. No history is lost
     #[command(after_help = "Example:\n  lalian compact customers --full")]
     Compact(CompactArgs),
+    /// Check every checksum and invariant, and name each damaged file
+    #[command(after_help = "Example:\n  lalian verify customers")]
+    Verify(VerifyArgs),
+    /// Copy the table, whole and consistent, even while it is written
+    #[command(after_help = "Example:\n  lalian backup customers backups/customers-2024-01-31")]
+    Backup(BackupArgs),
 }
 
 impl Command {
@@ -122,6 +128,8 @@ impl Command {
             | Self::Expire(ExpireArgs { table, .. })
             | Self::Purge(PurgeArgs { table, .. })
             | Self::Alter(AlterArgs { table, .. })
+            | Self::Verify(VerifyArgs { table })
+            | Self::Backup(BackupArgs { table, .. })
             | Self::Compact(CompactArgs { table, .. }) => table,
         }
     }

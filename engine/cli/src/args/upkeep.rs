@@ -79,6 +79,20 @@ pub(crate) struct PurgeArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct VerifyArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+}
+
+#[derive(Args)]
+pub(crate) struct BackupArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// The copy's directory, which must be empty or absent
+    pub(crate) dest: PathBuf,
+}
+
+#[derive(Args)]
 pub(crate) struct CompactArgs {
     /// The table's directory
     pub(crate) table: PathBuf,

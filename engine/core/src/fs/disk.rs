@@ -42,7 +42,7 @@ impl Filesystem for Disk {
         }
         // SAFETY: the mapping is sound while no one changes or shortens the file. A table maps only files that are
         // complete and are never opened for writing again; it replaces them by rename and removal, which leave a
-        // mapping whole. That no other program edits them is a stated assumption, in docs/architecture.md.
+        // mapping whole. That no other program edits them is a stated assumption, in docs/reliability.md.
         let mapping = unsafe { memmap2::MmapOptions::new().len(len as usize).map(&file) }?;
         Ok(Bytes::from_owner(mapping))
     }

@@ -1,4 +1,6 @@
 //! The seam through which a table does all its I/O, so that tests can lose power and fail calls at will.
+//!
+//! The syncs track their caller, so that a test can ignore those of one line and see that each is needed.
 
 mod disk;
 
@@ -22,6 +24,7 @@ pub trait Filesystem: Debug + Send + Sync {
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
 
     /// Makes the directory's entries durable: what was created, renamed and removed.
+    #[track_caller]
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
 
     /// The bytes of a file that will never change. They stay readable after it is removed.
@@ -61,5 +64,6 @@ pub trait WritableFile: Send + Sync {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
     /// Makes the file's bytes and length durable.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
 }

@@ -89,6 +89,7 @@ impl Directory {
         self.fs.list(&self.root).map_err(|cause| Error::io("list", &self.root, &cause))
     }
 
+    #[track_caller]
     pub(crate) fn sync(&self) -> Result<()> {
         self.fs.sync_dir(&self.root).map_err(|cause| Error::io("sync", &self.root, &cause))
     }
@@ -140,6 +141,7 @@ impl OpenFile {
         self.file.write_at(offset, bytes).map_err(|cause| Error::io("write", &self.path, &cause))
     }
 
+    #[track_caller]
     pub(crate) fn sync(&self) -> Result<()> {
         self.file.sync().map_err(|cause| Error::io("sync", &self.path, &cause))
     }
@@ -156,6 +158,11 @@ pub(crate) struct LazyFile {
 impl LazyFile {
     pub(crate) fn new(directory: &Directory, name: FileName) -> Self {
         Self { directory: directory.clone(), name, bytes: OnceLock::new() }
+    }
+
+    /// Writes the same bytes under the same name in another directory, durably but for that directory's entry.
+    pub(crate) fn copy_to(&self, drafts: &Drafts) -> Result<()> {
+        drafts.create(self.name, self.bytes()?)?.sync()
     }
 
     pub(crate) fn path(&self) -> Arc<Path> {

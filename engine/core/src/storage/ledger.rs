@@ -52,6 +52,15 @@ impl Ledger {
         self.lists.iter().try_for_each(|list| list.file.bytes().map(drop))
     }
 
+    /// The outcome for each list.
+    pub(crate) fn verify(&self) -> impl Iterator<Item = Result<()>> {
+        self.lists.iter().map(|list| Ok(list.open()?.verify()?))
+    }
+
+    pub(crate) fn copy_to(&self, drafts: &Drafts) -> Result<()> {
+        self.lists.iter().try_for_each(|list| list.file.copy_to(drafts))
+    }
+
     /// Replaces the record of a commit that was prepared at this version and never made.
     pub(crate) fn push(&self, commit: CommitRecord) {
         let mut recent = self.recent.write();

@@ -70,6 +70,7 @@ impl LogFile {
         Ok(start + encoded.len() as u64)
     }
 
+    #[track_caller]
     pub(crate) fn sync_through(&self, end: u64) -> Result<()> {
         let is_behind = || self.synced.load(Ordering::Acquire) < end;
         if let Some(_turn) = is_behind().then(|| self.syncing.lock())

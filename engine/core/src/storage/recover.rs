@@ -1,6 +1,6 @@
 //! Reads a table's state from its manifest and log, with no lock, while a writer may be changing both.
 
-use lalian_format::{log, manifest};
+use lalian_format::{FileId, log, manifest};
 
 use super::directory::{Directory, FileName};
 use super::state::State;
@@ -14,6 +14,8 @@ pub(crate) struct Recovered {
     pub(crate) state: State,
     /// Whether the last writer closed the log where it ends, so that all of it is synced and more can follow.
     pub(crate) is_sealed: bool,
+    /// The segments that the log's records replaced. A power cut that took those records would bring them back.
+    pub(crate) replaced: Vec<FileId>,
 }
 
 /// Runs `attempt` until it succeeds or fails twice in the same way: a writer at work changes the way.
@@ -39,8 +41,8 @@ pub(crate) fn load(directory: &Directory, known: Option<&State>) -> Result<Recov
     let (checkpoint, segments) = manifest::decode(directory.path(FileName::Manifest).into(), bytes)?;
     let sealed = log::decode_seal(checkpoint.log, &seal?);
     let mut state = State::from_checkpoint(directory, checkpoint, segments, known)?;
-    let torn = replay(directory, &mut state, 0, sealed.unwrap_or(0))?;
-    Ok(Recovered { is_sealed: !torn && sealed == Some(state.log_end), state })
+    let (torn, replaced) = replay(directory, &mut state, 0, sealed.unwrap_or(0))?;
+    Ok(Recovered { is_sealed: !torn && sealed == Some(state.log_end), state, replaced })
 }
 
 /// Keeps up with a writer in another process.
@@ -72,13 +74,14 @@ impl Follower {
     }
 }
 
-/// Returns whether part of a record follows the last whole one.
-fn replay(directory: &Directory, state: &mut State, offset: u64, sealed: u64) -> Result<bool> {
+/// Returns whether part of a record follows the last whole one, and the segments that the records replaced.
+fn replay(directory: &Directory, state: &mut State, offset: u64, sealed: u64) -> Result<(bool, Vec<FileId>)> {
     let name = FileName::Log(state.log.file);
     let tail = log::decode(&directory.path(name), state.log, offset, &directory.read(name, offset, u64::MAX)?, sealed)?;
+    let replaced = tail.records.iter().flat_map(|record| record.removed.iter().copied()).collect();
     tail.records.into_iter().try_for_each(|record| state.apply(directory, record))?;
     state.log_end = tail.end;
-    Ok(tail.torn)
+    Ok((tail.torn, replaced))
 }
 
 fn explain_absence(directory: &Directory, error: Error) -> Error {

@@ -80,7 +80,7 @@ impl Segment {
         Ok(Self::of(Files { meta, source: Source::Memory(rows.columns), index, data: OnceLock::new() }))
     }
 
-    fn disk_files(&self) -> Result<(&LazyFile, &LazyFile)> {
+    pub(crate) fn disk_files(&self) -> Result<(&LazyFile, &LazyFile)> {
         match &self.files.source {
             Source::Disk { index_file, data_file, .. } => Ok((index_file, data_file)),
             Source::Memory(_) => Err(Error::internal("a segment in memory has no file")),

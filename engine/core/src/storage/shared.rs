@@ -75,6 +75,11 @@ impl Shared {
         FileId(self.next_file.fetch_add(1, Ordering::Relaxed))
     }
 
+    /// From now on no new file gets an id below `next`.
+    pub(super) fn skip_file_ids(&self, next: FileId) {
+        self.next_file.fetch_max(next.0, Ordering::Relaxed);
+    }
+
     pub(crate) fn publish(&self, state: &Arc<State>) {
         let mut published = self.published.write();
         if state.is_after(&published) {
@@ -126,27 +131,22 @@ impl Shared {
     /// Waits for the other threads, and for other processes if this one does not hold the table's lock yet.
     pub(crate) fn lock(&self) -> Result<Turn<'_>> {
         let mut slot = self.writer.lock();
-        let is_new = slot.is_none();
-        if is_new {
+        if slot.is_none() {
             if self.options.read_only {
                 return Err(Error::invalid(format_args!("{} was opened read-only", self.directory.root.display())));
             }
             let writer = Writer::open(&self.directory, &self.published(), self.options.wait)?;
             let _turn = self.following.lock();
-            self.next_file.fetch_max(writer.tip().next_file.0, Ordering::Relaxed);
+            self.skip_file_ids(writer.tip().next_file);
             *self.published.write() = writer.tip().clone();
             self.holds_lock.store(true, Ordering::Release);
             *slot = Some(writer);
         }
         let writer = MutexGuard::try_map(slot, Option::as_mut).map_err(|_| Error::internal("the writer is gone"))?;
         let mut turn = Turn { shared: self, writer };
-        if is_new && let Err(error) = turn.take_over() {
-            drop(turn);
-            self.holds_lock.store(false, Ordering::Release);
-            *self.writer.lock() = None;
-            return Err(error);
-        }
-        turn.check().map(|()| turn)
+        turn.check()?;
+        turn.take_over()?;
+        Ok(turn)
     }
 
     pub(crate) fn holds_lock(&self) -> bool {

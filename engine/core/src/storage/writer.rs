@@ -31,6 +31,8 @@ pub(crate) struct Writer {
     log: Option<Arc<LogFile>>,
     /// Set until the table is on disk: the directories that were made for it, outermost first.
     unborn: Option<Vec<PathBuf>>,
+    /// Set until the last writer has been cleared up after: the segments that the records of its log replaced.
+    inherited: Option<Vec<FileId>>,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -116,36 +118,41 @@ impl Writer {
             next_file: FileId(1),
         };
         let tip = Arc::new(State::from_checkpoint(directory, checkpoint, Vec::new(), None)?);
-        let writer = Self { tip, log: None, unborn: Some(made), _lock: lock };
-        match writer.begin_creation(directory) {
+        let writer = Self { tip, log: None, unborn: Some(made), inherited: None, _lock: lock };
+        match Self::begin_creation(directory) {
             Ok(()) => Ok(writer),
             Err(error) => writer.close(directory).and(Err(error)),
         }
     }
 
-    fn begin_creation(&self, directory: &Directory) -> Result<()> {
+    fn begin_creation(directory: &Directory) -> Result<()> {
         remove_leftovers(directory, |name| matches!(name, FileName::Lock | FileName::Creating))?;
         if !directory.list()?.contains(&FileName::Creating.to_string()) {
             directory.create(FileName::Creating, &[])?;
         }
         directory.sync()?;
-        // The directory itself may be the unsynced work of a creation that was killed.
-        let outer = self.unborn.iter().flatten().map(PathBuf::as_path).filter(|path| **path != *directory.root);
-        let sync_parent =
-            |path| directory.fs.sync_dir(parent_of(path)).map_err(|cause| Error::io("sync", parent_of(path), &cause));
-        outer.chain([&*directory.root]).try_for_each(sync_parent)
+        // Any directory on the way may be the unsynced work of a creation that was killed, unless it is closed to us.
+        let is_closed = |cause: &std::io::Error| {
+            matches!(cause.kind(), IoKind::PermissionDenied | IoKind::InvalidInput | IoKind::ReadOnlyFilesystem)
+        };
+        for outer in directory.root.ancestors().filter(|path| path.file_name().is_some()).map(parent_of) {
+            let synced =
+                directory.fs.sync_dir(outer).or_else(|cause| if is_closed(&cause) { Ok(()) } else { Err(cause) });
+            synced.map_err(|cause| Error::io("sync", outer, &cause))?;
+        }
+        Ok(())
     }
 
     pub(super) fn open(directory: &Directory, known: &State, wait: Duration) -> Result<Self> {
         let lock = wait_for_lock(directory, wait, || directory.read(FileName::Manifest, 0, 0).map(drop))?;
-        let recover::Recovered { state, is_sealed } = recover::load(directory, Some(known))?;
+        let recover::Recovered { state, is_sealed, replaced } = recover::load(directory, Some(known))?;
         let log = match is_sealed {
             true => {
                 Some(Arc::new(LogFile::new(state.log, directory.reopen(FileName::Log(state.log.file))?, state.log_end)))
             }
             false => None,
         };
-        Ok(Self { tip: Arc::new(state), log, unborn: None, _lock: lock })
+        Ok(Self { tip: Arc::new(state), log, unborn: None, inherited: Some(replaced), _lock: lock })
     }
 
     pub(super) fn tip(&self) -> &Arc<State> {
@@ -204,15 +211,33 @@ impl Turn<'_> {
 
     /// Clears up after the last writer. If it crashed, what it left may not be durable, so it is written anew.
     pub(super) fn take_over(&mut self) -> Result<()> {
-        let (directory, needed) = (&self.shared.directory, self.state().files());
+        let (directory, Some(replaced)) = (&self.shared.directory, &self.writer.inherited) else { return Ok(()) };
         if self.writer.log.is_none() {
             // Until this, a power cut could bring back an older manifest, which needs the files about to go.
             directory.sync()?;
-            let log = directory.reopen(FileName::Log(self.state().log.file))?;
-            log.sync()?;
+            // No sync can vouch for a log whose last one may have failed, so what its records replaced stays until
+            // the checkpoint. The rest goes first, since it may be what fills the disk.
+            let mut needed = self.state().files();
+            needed.extend(replaced.iter().copied().flat_map(FileName::of_segment));
+            remove_leftovers(directory, |name| needed.contains(&name))?;
+            self.checkpoint()?;
         }
+        let needed = self.state().files();
         remove_leftovers(directory, |name| needed.contains(&name))?;
-        if self.writer.log.is_none() { self.checkpoint() } else { Ok(()) }
+        self.writer.inherited = None;
+        Ok(())
+    }
+
+    /// Makes a table that is not on disk yet a copy of `state`, which is another's and is pinned.
+    pub(crate) fn become_copy_of(&mut self, state: &State) -> Result<()> {
+        let drafts = Drafts::new(&self.shared.directory);
+        for segment in &state.segments {
+            let (index, data) = segment.disk_files()?;
+            index.copy_to(&drafts).and_then(|()| data.copy_to(&drafts))?;
+        }
+        state.ledger.copy_to(&drafts)?;
+        self.shared.skip_file_ids(state.next_file);
+        self.replace_manifest(state, || drafts.keep(|_| true))
     }
 
     /// Makes `record` durable and visible, and removes the segments that it replaces.
@@ -323,13 +348,14 @@ impl Turn<'_> {
     fn replace_manifest(&mut self, state: &State, before_commit_point: impl FnOnce()) -> Result<()> {
         let (directory, drafts) = (&self.shared.directory, Drafts::new(&self.shared.directory));
         let log_id = LogId { file: self.shared.new_file_id(), salt: RandomState::new().hash_one(state.version) };
+        let unflushed = state.deltas.iter().flat_map(|delta| delta.commits_after(Version(0)));
         let checkpoint = Checkpoint {
             definition: state.schema.definition().clone(),
             version: state.version,
             time: state.time,
             retention: state.retention.clone(),
             commit_lists: state.ledger.checkpoint(state.version, self.shared.new_file_id(), &drafts)?,
-            unflushed: state.deltas.iter().flat_map(|delta| delta.commits_after(Version(0))).collect(),
+            unflushed: unflushed.filter(|commit| commit.version <= state.version).collect(),
             log: log_id,
             next_file: self.shared.new_file_id(),
         };

@@ -8,16 +8,10 @@ use lalian_format::inline::{InlineEvent, put_cell};
 use lalian_format::key::put_bytes;
 
 use super::point::{self, KEY, VALUE};
+use crate::limits::{MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::storage::writer::Turn;
 use crate::write::load::load;
 use crate::{ColumnType, Commit, Error, Operation, Result, Rows, TableSchema, WriteOptions};
-
-/// The longest key: 64 KiB.
-pub const MAX_KEY_BYTES: usize = 64 << 10;
-/// The longest value: 64 MiB.
-pub const MAX_VALUE_BYTES: usize = 64 << 20;
-/// The most bytes of keys and values in one commit: 1 GiB.
-pub const MAX_BATCH_BYTES: usize = 1 << 30;
 
 /// A key, and its new value or `None` to delete it.
 pub(super) type Write<'a> = (&'a [u8], Option<&'a [u8]>);

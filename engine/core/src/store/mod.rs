@@ -25,7 +25,7 @@ mod watch;
 use std::ops::RangeBounds;
 use std::path::Path;
 
-pub use self::batch::{Batch, MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+pub use self::batch::Batch;
 pub use self::range::{Entries, Entry};
 pub use self::snapshot::{Revision, StoreSnapshot};
 pub use self::transaction::Transaction;

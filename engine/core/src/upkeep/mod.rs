@@ -3,4 +3,5 @@
 pub(crate) mod alter;
 pub(crate) mod forget;
 pub(crate) mod rollback;
+pub(crate) mod verify;
 pub(crate) mod widen;

@@ -1,14 +1,18 @@
 //! Checks a batch of input, and puts it in the table's columns and types. Whatever is refused is named with its place.
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt8Array, UInt64Array, new_null_array};
 use arrow_buffer::BooleanBuffer;
+use arrow_schema::DataType;
 use lalian_format::key;
+use lalian_format::segment::array_bytes;
 
 use super::chunk::Chunk;
 use super::options::MOST_MICROS_AHEAD;
 use super::rows::{Origin, Rows};
 use crate::convert::convert;
 use crate::error::quoted;
+use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use crate::schema::list_names;
 use crate::text::print_value;
 use crate::value::describe_misfit;
@@ -181,6 +185,20 @@ impl Intake {
                 !is_needed && !schema.ty(place).is_nested(),
             )
             .at(column_name())
+        });
+        let most = if is_needed { MAX_KEY_BYTES } else { MAX_VALUE_BYTES };
+        let bytes = |row: usize| array_bytes(&values.slice(row, 1));
+        let too_long = || match values.data_type() {
+            DataType::Utf8 => values.as_string::<i32>().offsets().lengths().position(|len| len > most),
+            DataType::Binary => values.as_binary::<i32>().offsets().lengths().position(|len| len > most),
+            other if other.is_nested() && array_bytes(&values) > most => {
+                (0..values.len()).find(|&row| bytes(row) > most)
+            }
+            _ => None,
+        };
+        fault.note(too_long(), |_| {
+            let what = if is_needed { "key" } else { "value" };
+            Error::invalid(format_args!("{}: the {what} is over the limit of {most} bytes", column_name()))
         });
         if is_needed && let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
             let role = if schema.sequence_place() == Some(place) { "a sequence" } else { "a key" };

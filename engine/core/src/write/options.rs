@@ -140,6 +140,7 @@ impl WriteOptions {
             digest: self.digest.clone(),
             meta: self.meta.clone(),
             counts: Counts::default(),
+            quality: None,
         })
     }
 }

@@ -11,14 +11,7 @@ mod store;
 mod support;
 
 use lalian::Mode;
-
-fn seeds(default: std::ops::Range<u64>) -> std::ops::Range<u64> {
-    let given = std::env::var("LALIAN_SEEDS").ok();
-    given
-        .as_deref()
-        .and_then(|text| text.split_once(".."))
-        .map_or(default, |(a, b)| a.parse().unwrap()..b.parse().unwrap())
-}
+use support::seeds;
 
 fn play(mode: Mode) {
     for seed in seeds(0..10) {

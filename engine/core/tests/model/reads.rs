@@ -30,6 +30,7 @@ impl Run {
         for check in [Self::check_scan, Self::check_history, Self::check_diff, Self::check_changes, Self::check_held] {
             check(self);
         }
+        assert_eq!(format!("{:?}", self.table.verify().unwrap().faults), "[]");
         let versions = self.now().commits().map(|commit| commit.unwrap().at());
         assert!(versions.eq(self.oracle.times.iter().map(|at| at.map(time))));
     }

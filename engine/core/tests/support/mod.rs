@@ -65,6 +65,23 @@ pub fn key_and_value(mode: Mode) -> TableSpec {
     TableSpec::new().column("k", ColumnType::Int64).column("v", ColumnType::String).key(["k"]).mode(mode)
 }
 
+/// A new table on a [`TestDisk`], its options, and the folder that holds it.
+pub fn scratch_with(spec: &TableSpec, tune: impl FnOnce(Options) -> Options) -> (Table, Options, tempfile::TempDir) {
+    let (folder, options) = (tempfile::tempdir().unwrap(), tune(TestDisk::options().1));
+    (options.create(folder.path().join("t"), spec).unwrap(), options, folder)
+}
+
+pub fn scratch(spec: &TableSpec) -> (Table, Options, tempfile::TempDir) {
+    scratch_with(spec, |options| options)
+}
+
+/// The seeds that `LALIAN_SEEDS=FIRST..END` names, or else `default`.
+pub fn seeds(default: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let given = std::env::var("LALIAN_SEEDS").ok();
+    let bounds = given.as_deref().and_then(|text| text.split_once(".."));
+    bounds.map_or(default, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
+}
+
 pub fn file_count(table: &Table) -> usize {
     std::fs::read_dir(table.path()).unwrap().count()
 }

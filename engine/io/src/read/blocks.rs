@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use lalian::limits::MAX_LINE_BYTES;
 use lalian::{Error, Result};
 
 use super::source::Source;
@@ -87,10 +88,18 @@ impl Blocks {
     ) -> Result<Option<Block>> {
         self.fill(least + OVERSHOOT_BYTES)?;
         let end = loop {
+            let len = self.pending.bytes.len();
             match cut(&self.pending, self.is_at_end)? {
                 Some(end) => break end,
-                None if self.is_at_end => break self.pending.bytes.len(),
-                None => self.fill(2 * self.pending.bytes.len())?,
+                None if len > least + MAX_LINE_BYTES => {
+                    let cause = format_args!(
+                        "this row is over the limit of {} MiB: a quote may be left open, or this may be no text",
+                        MAX_LINE_BYTES >> 20
+                    );
+                    return Err(self.pending.fault_at(least, cause));
+                }
+                None if self.is_at_end => break len,
+                None => self.fill((2 * len).min(least + MAX_LINE_BYTES + 1))?,
             }
         };
         let (source, first_line) =

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
+use lalian::limits::MAX_COLUMNS;
 use lalian::{Error, Result};
 
 use super::blocks::{Block, Blocks};
@@ -83,6 +84,10 @@ impl Parser {
                 names.extend(cell_ranges(ends).map(|cell| String::from_utf8_lossy(&cells[cell]).into_owned()));
                 Ok(())
             })?;
+            if names.len() > MAX_COLUMNS {
+                let cause = format_args!("{} columns are over the limit of {MAX_COLUMNS}", names.len());
+                return Err(block.fault(block.first_line, cause));
+            }
             if !names.is_empty() {
                 parser.names = names;
                 break block;

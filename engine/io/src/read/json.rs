@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use lalian::Result;
+use lalian::limits::{MAX_COLUMNS, MAX_JSON_DEPTH};
 use lalian::text::quoted;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -52,19 +53,47 @@ pub(super) fn text_of(value: &RawValue) -> serde_json::Result<(Option<Cow<'_, st
 
 impl<'a> Cell<'a> {
     pub(super) fn of(value: &'a RawValue) -> Result<Self, String> {
+        if is_too_deep(value.get()) {
+            return Err(format!("a value nests deeper than the limit of {MAX_JSON_DEPTH} levels"));
+        }
         let (text, is_string) = text_of(value).map_err(|error| describe(&error))?;
         Ok(Self { text, is_string, ..Self::default() })
     }
 }
 
+/// Follows JSON byte by byte, to tell its structure from the text in its strings.
+#[derive(Default)]
+pub(super) struct Nesting {
+    in_string: bool,
+    is_escaped: bool,
+    /// The arrays and objects that are open.
+    pub(super) depth: usize,
+}
+
+impl Nesting {
+    /// Returns whether `byte` is outside all strings.
+    #[inline]
+    pub(super) fn step(&mut self, byte: u8) -> bool {
+        self.in_string ^= byte == b'"' && !self.is_escaped;
+        self.is_escaped = byte == b'\\' && !self.is_escaped;
+        match byte {
+            b'[' | b'{' if !self.in_string => self.depth += 1,
+            b']' | b'}' if !self.in_string => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        !self.in_string
+    }
+}
+
+fn is_too_deep(json: &str) -> bool {
+    let mut nesting = Nesting::default();
+    json.starts_with(['[', '{']) && json.bytes().any(|byte| nesting.step(byte) && nesting.depth > MAX_JSON_DEPTH)
+}
+
 /// So that in a text column the layout of nested JSON is no change.
 fn without_spaces(json: &str) -> Cow<'_, str> {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let matters = |&c: &char| {
-        in_string ^= c == '"' && !is_escaped;
-        is_escaped = c == '\\' && !is_escaped;
-        in_string || !c.is_ascii_whitespace()
-    };
+    let mut nesting = Nesting::default();
+    let matters = |&c: &char| !(nesting.step(if c.is_ascii() { c as u8 } else { 0 }) && c.is_ascii_whitespace());
     if json.contains([' ', '\t', '\n', '\r']) { json.chars().filter(matters).collect() } else { json.into() }
 }
 
@@ -98,6 +127,9 @@ impl Columns {
             .or_else(|| self.places.get(name).copied())
         {
             Some(place) => place,
+            None if self.columns.len() >= MAX_COLUMNS => {
+                return Err(format!("the field {} is over the limit of {MAX_COLUMNS} columns", quoted(name)));
+            }
             None => {
                 self.places.insert(name.to_owned(), self.columns.len());
                 self.columns.push(TextColumn::new(name, 0, 0));

@@ -1,0 +1,174 @@
+//! Checks a table's files, each by itself and then all against one another.
+
+use std::sync::Arc;
+
+use lalian_format::{Version, fingerprint};
+
+use crate::slices::KeyRange;
+use crate::storage::delta::Keys;
+use crate::storage::directory::FileName;
+use crate::storage::recover::{self, until_settled};
+use crate::storage::segment::Segment;
+use crate::storage::shared::Shared;
+use crate::storage::state::{Base, State};
+use crate::timeline::{Event, Timelines, segments_where};
+use crate::{Error, ErrorKind, Result, Snapshot, pipeline};
+
+/// What [`Table::verify`](crate::Table::verify) found.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The version that was checked.
+    pub version: u64,
+    /// Its segments.
+    pub segments: u64,
+    /// Its rows of every version, tombstones included.
+    pub stored_rows: u64,
+    /// One error for each file that is damaged or missing. If there is none, the table is whole.
+    pub faults: Vec<Error>,
+}
+
+/// The table's state from its files alone, since an open handle remembers which blocks it has verified.
+pub(crate) fn read_afresh(shared: &Shared) -> Result<Arc<State>> {
+    until_settled(|| {
+        let state = recover::load(&shared.directory, None)?.state;
+        state.pin().map(|()| Arc::new(state))
+    })
+}
+
+pub(crate) fn verify(shared: &Shared) -> Result<Verification> {
+    // A file that is missing for good must not hide the damage to others.
+    let unpinned = |_| until_settled(|| recover::load(&shared.directory, None)).map(|found| Arc::new(found.state));
+    Ok(check(shared, &read_afresh(shared).or_else(unpinned)?))
+}
+
+pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Verification {
+    let (base, places) = (state.base.clone(), (0..state.segments.len()).map(Ok));
+    let segments = pipeline::map(places, shared.budget.threads, move |place| {
+        Ok(pipeline::guarded(|| check_segment(&base, &base.segments[place])))
+    });
+    let mut faults: Vec<Error> =
+        segments.map(|own| own?).chain(state.ledger.verify()).filter_map(Result::err).collect();
+    faults.dedup_by(|a, b| a.to_string() == b.to_string());
+    if faults.is_empty() {
+        faults.extend(check_timelines(&Snapshot::new(state.clone(), shared.budget)).err());
+    }
+    let unflushed: usize = state.deltas.iter().map(|delta| delta.events_through(state.version)).sum();
+    Verification {
+        version: state.version.0,
+        segments: state.segments.len() as u64,
+        stored_rows: state.segments.iter().map(|segment| u64::from(segment.meta().rows)).sum::<u64>()
+            + unflushed as u64,
+        faults,
+    }
+}
+
+fn damaged(base: &Base, name: FileName, cause: impl std::fmt::Display) -> Error {
+    lalian_format::Error::damaged(&base.root.join(name.to_string()), cause).into()
+}
+
+fn check_segment(base: &Base, segment: &Segment) -> Result<()> {
+    let (meta, schema, index) = (segment.meta(), &base.schema, segment.index()?);
+    index.verify()?;
+    segment.data(schema)?.verify(index, schema.definition(), meta.rows)?;
+    if !meta.describes(index)? || !segment.marks.verify(meta.rows)? {
+        let cause = format_args!("it or its log is wrong about {}", FileName::Index(meta.id));
+        return Err(damaged(base, FileName::Manifest, cause));
+    }
+    if index.fingerprint_epoch() != schema.definition().fingerprint_epoch {
+        return Ok(());
+    }
+    let (all, mut stamps) =
+        (arrow_buffer::BooleanBuffer::new_set(meta.rows as usize), segment.stamps(0..meta.rows)?.into_iter());
+    segment.scan(schema, &schema.all_places(), 0, &all, |_, columns| {
+        let mut rows = fingerprint::of_rows(schema.definition(), &columns).into_iter().zip(&mut stamps);
+        match rows.all(|(found, stamp)| stamp.tombstone || stamp.fingerprint == found) {
+            true => Ok(()),
+            false => Err(damaged(base, FileName::Index(meta.id), "its fingerprints are not those of its rows")),
+        }
+    })
+}
+
+fn check_timelines(now: &Snapshot) -> Result<()> {
+    let (base, version) = (now.state.view(Keys::Within(&KeyRange::default()))?, now.version);
+    let all = segments_where(&base, |_| true);
+    let slices = now.slices(&base, &all, KeyRange::default())?;
+    let check_slice = move |slice: KeyRange| {
+        let timelines = Timelines::of_range(&base, &all, &slice)?;
+        let Some((at, fault)) =
+            (0..timelines.len()).find_map(|at| Some((at, fault_of(&base, version, timelines.get(at))?)))
+        else {
+            return Ok(());
+        };
+        let files = timelines.get(at).iter().map(|event| base.segments[event.segment as usize].disk_files());
+        let mut files: Vec<_> =
+            files.map(|own| own.map_or("the log".into(), |own| own.0.path().display().to_string())).collect();
+        files.dedup();
+        let message =
+            format_args!("the key {} {fault}, in {}", base.schema.show_key(timelines.key(at)), files.join(", "));
+        Err(Error::new(ErrorKind::Damaged, message))
+    };
+    pipeline::map(slices.into_iter().map(Ok), now.budget.threads, check_slice).collect()
+}
+
+/// What is wrong with one key's events, which are in order of position and version.
+fn fault_of(base: &Base, version: Version, timeline: &[Event]) -> Option<&'static str> {
+    let is_open = |event: &&Event| event.stamp.end == Version::OPEN;
+    let standing = || timeline.iter().filter(|event| base.stands(event.stamp.version, version));
+    let (last, rules) = (standing().next_back(), base.schema.rules());
+    let is_last_open = |last: &Event| rules.end_at_birth(last.stamp.version, last.stamp.tombstone) == Version::OPEN;
+    let is_in_time = |event: &Event| {
+        event.stamp.version <= version.min(event.stamp.end) && (event.stamp.end <= version || is_open(&event))
+    };
+    Some(match () {
+        () if timeline.windows(2).any(|pair| pair[0].rank() == pair[1].rank()) => "has one row twice",
+        () if !timeline.iter().all(is_in_time) => "has a row that ends before it starts, or is from the future",
+        () if base.schema.sequence_place().is_none() && !standing().is_sorted_by_key(|event| event.stamp.version) => {
+            "has intervals that are out of order"
+        }
+        () if last.is_some_and(|last| is_last_open(last) && !is_open(&last)) => "has lost its current row",
+        () if rules.closes_on_write && timeline.iter().filter(is_open).any(|open| Some(open) != last) => {
+            "has a replaced row that is still live"
+        }
+        () => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+    use lalian_format::log::Record;
+    use lalian_format::marks::NewMarks;
+
+    use super::*;
+    use crate::storage::directory::Drafts;
+    use crate::{ColumnType, Options, Table, TableSpec, WriteOptions};
+
+    /// Two segments: keys 1 and 2, and then a new row for key 2.
+    fn fault_after(miswrite: impl Fn(&Base) -> Record) -> String {
+        let (folder, spec) = (tempfile::tempdir().unwrap(), TableSpec::new().column("k", ColumnType::Int64));
+        let spec = spec.column("v", ColumnType::Int64).key(["k"]);
+        let table: Table = Options::new().background(false).create(folder.path().join("t"), &spec).unwrap();
+        for values in [[1, 1], [1, 2]] {
+            let column = |values: [i64; 2]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
+            let rows = RecordBatch::try_from_iter([("k", column([1, 2])), ("v", column(values))]);
+            table.sync([rows], &WriteOptions::new()).unwrap();
+        }
+        assert!(table.verify().unwrap().faults.is_empty());
+        let mut turn = table.shared().lock().unwrap();
+        turn.commit(miswrite(turn.state()), &Drafts::new(&table.shared().directory)).unwrap();
+        table.verify().unwrap().faults[0].to_string()
+    }
+
+    fn mark(base: &Base, row: u32) -> Record {
+        Record { marks: vec![NewMarks::each(base.segments[1].meta().id, vec![(row, Version(2))])], ..Record::default() }
+    }
+
+    #[test]
+    fn faults_that_no_checksum_shows_are_found() {
+        assert!(fault_after(|base| mark(base, 0)).contains("k = \"1\" has lost its current row"));
+        assert!(fault_after(|base| mark(base, 1)).contains("is wrong about segment-"));
+        let twice = |base: &Base| Record { added: vec![base.segments[0].meta().clone()], ..Record::default() };
+        assert!(fault_after(twice).contains("k = \"2\" has one row twice"));
+    }
+}
