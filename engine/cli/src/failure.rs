@@ -39,7 +39,7 @@ impl Failure {
 }
 
 /// Text as it is typed into a shell.
-fn for_shell(text: &str) -> String {
+pub(crate) fn for_shell(text: &str) -> String {
     match text.chars().all(|c| c.is_alphanumeric() || "_-./+=:@".contains(c)) {
         true => text.to_owned(),
         false => format!("'{}'", text.replace('\'', r"'\''")),
@@ -47,10 +47,16 @@ fn for_shell(text: &str) -> String {
 }
 
 fn hint(error: &Error, command: &Command) -> Option<String> {
-    let table = for_shell(&command.table().to_string_lossy());
+    let table = for_shell(&command.table()?.to_string_lossy());
     Some(match (error.kind(), command) {
         (ErrorKind::TooManyDeletes, _) => {
             "if the input is whole and the rows are really gone, raise --max-delete".into()
+        }
+        (ErrorKind::TooManyChanges, _) => {
+            "--dry-run without --max-change shows what changed in each column; if that is right, raise the limit".into()
+        }
+        (ErrorKind::CheckFailed, Command::Sync(_) | Command::Upsert(_)) => {
+            "--rejects FILE sets such rows aside and loads the rest".into()
         }
         (ErrorKind::MissingColumn, Command::Upsert(_)) => {
             "--partial keeps the stored values, and --allow-missing makes them NULL".into()
@@ -73,7 +79,9 @@ fn hint(error: &Error, command: &Command) -> Option<String> {
         {
             let evolve = if load.evolve { "" } else { "--evolve widens numbers and dates, and " };
             let widening = for_shell(&format!("{}:string", error.column_to_widen()?));
-            format!("if the value is right, {evolve}`lalian alter {table} --widen {widening}` makes the column text")
+            format!(
+                "if the value is right, {evolve}`lalian alter {table} --widen {widening}` makes the column text; if not, --rejects FILE sets its row aside"
+            )
         }
         (ErrorKind::Damaged, Command::Verify(_)) => {
             "stop the table's writers, keep the folder as it is, and go on from the last backup".into()

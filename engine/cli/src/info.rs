@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::args::InfoArgs;
 use crate::failure::Failure;
-use crate::print::{counted, grouped, say};
+use crate::print::{counted, grouped, say, say_raw};
 use crate::read::present;
 
 pub(crate) fn size(bytes: u64) -> String {
@@ -22,6 +22,7 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
             "key": schema.key(),
             "sequence": schema.sequence(),
             "ignored": schema.ignored(),
+            "checks": schema.checks(),
             "timezone": schema.timezone(),
             "columns": schema.columns().map(|(name, ty)| json!({"name": name, "type": ty.to_string()})).collect::<Vec<_>>(),
             "version": now.version(),
@@ -34,9 +35,9 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
             "bytes": storage.bytes,
             "history_bytes": storage.history_bytes,
             "unflushed_rows": storage.unflushed_rows,
-        "pending_rows": storage.pending_rows,
+            "pending_rows": storage.pending_rows,
         });
-        let _ = std::io::Write::write_all(&mut std::io::stdout(), format!("{description}\n").as_bytes());
+        say_raw(format!("{description}\n").as_bytes());
         return Ok(());
     }
     let (rowsets, history) = (counted(storage.rowsets, "rowset"), grouped(storage.history_segments));
@@ -74,6 +75,9 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
             () => "",
         };
         say(format_args!("{:<12}{name}: {ty}{role}", if place == 0 { "columns" } else { "" }));
+    }
+    for (place, rule) in schema.checks().iter().enumerate() {
+        say(format_args!("{:<12}{rule}", if place == 0 { "checks" } else { "" }));
     }
     Ok(())
 }

@@ -4,13 +4,15 @@ mod args;
 mod failure;
 mod info;
 mod print;
+mod progress;
 mod read;
+mod report;
 mod upkeep;
 mod write;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::args::{Cli, Command};
 use crate::failure::Failure;
@@ -29,6 +31,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let outcome = lalian::pipeline::guarded(|| Ok(dispatch(&command))).unwrap_or_else(|error| Err(error.into()));
+    progress::clear();
     outcome.map_or_else(|failure| failure.report(&command), |()| 0)
 }
 
@@ -56,5 +59,11 @@ fn dispatch(command: &Command) -> Result<(), Failure> {
         Command::Compact(args) => upkeep::compact(args),
         Command::Verify(args) => upkeep::verify(args),
         Command::Backup(args) => upkeep::backup(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "lalian", &mut script);
+            print::say_raw(&script);
+            Ok(())
+        }
     }
 }

@@ -10,7 +10,7 @@ use lalian::text::quoted;
 use lalian::{Batches, HistoryOptions, JoinOptions, Options, ScanOptions, Snapshot, Table};
 use lalian_io::{Format, commit_rows, join_file};
 
-use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, SnapshotArgs};
+use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, ShapeArgs, SnapshotArgs};
 use crate::failure::Failure;
 use crate::print::{counted, tell, to_stdout};
 
@@ -20,7 +20,7 @@ pub(crate) fn present(table: &Path) -> lalian::Result<Snapshot> {
 
 pub(crate) fn get(args: &GetArgs) -> Result<(), Failure> {
     match args.snapshot.apply(&present(&args.table)?)?.get(&args.key)? {
-        Some(row) => args.output.write(Batches::new(row.schema(), [Ok(row)].into_iter())),
+        Some(row) => args.output.write(row.into(), None),
         None => Err(Failure::NoSuchKey(args.key.iter().map(|part| quoted(part)).collect::<Vec<_>>().join(", "))),
     }
 }
@@ -32,32 +32,45 @@ pub(crate) fn scan(args: &ScanArgs) -> Result<(), Failure> {
         .iter()
         .fold(options, |options, (column, comparison, value)| options.filter(column, *comparison, value));
     let rows = args.snapshot.apply(&present(&args.table)?)?.scan(&options)?;
-    args.output.write(rows.limit(args.limit.unwrap_or(usize::MAX)))
+    args.output.write(rows.limit(args.limit.unwrap_or(usize::MAX)), None)
 }
 
 pub(crate) fn history(args: &HistoryArgs) -> Result<(), Failure> {
     let snapshot = SnapshotArgs { as_of: None, version: args.version }.apply(&present(&args.table)?)?;
     let options = if args.key.is_empty() { HistoryOptions::new() } else { HistoryOptions::new().key(&args.key) };
     let options = args.to.iter().fold(args.from.iter().fold(options, HistoryOptions::from), HistoryOptions::to);
-    let options = args.open_end.iter().fold(options, HistoryOptions::open_end);
-    args.output.write(if args.count { snapshot.history_counts(&options)? } else { snapshot.history(&options)? })
+    match args.count {
+        true => args.output.write(snapshot.history_counts(&options)?, None),
+        false => args.output.write(snapshot.history(&shaped(options, &args.shape))?, Some(snapshot.schema())),
+    }
+}
+
+fn shaped(options: HistoryOptions, args: &ShapeArgs) -> HistoryOptions {
+    let options =
+        args.columns.iter().fold(args.open_end.iter().fold(options, HistoryOptions::open_end), HistoryOptions::columns);
+    let options =
+        args.conditions.iter().fold(options, |options, (column, sign, value)| options.filter(column, *sign, value));
+    let options = args.rename.iter().fold(options, |options, (old, new)| options.rename(old, new));
+    options.dates(args.dates).end_inclusive(args.end_inclusive).current_flag(args.current_flag).row_id(args.row_id)
 }
 
 pub(crate) fn diff(args: &DiffArgs) -> Result<(), Failure> {
     let now = present(&args.table)?;
     let from = SnapshotArgs { as_of: args.from.clone(), version: args.from_version }.apply(&now)?;
     let to = SnapshotArgs { as_of: args.to.clone(), version: args.to_version }.apply(&now)?;
-    args.output.write(to.diff(&from)?)
+    args.output.write(to.diff(&from)?, Some(now.schema()))
 }
 
 pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
     if !args.follow {
-        return args.output.write(present(&args.table)?.changes(args.since)?);
+        let now = present(&args.table)?;
+        return args.output.write(now.changes(args.since)?, Some(now.schema()));
     }
     if args.output.format.is_some_and(Format::is_binary) {
         return Err(Failure::Usage("--follow prints text: choose table, csv, tsv or jsonl".into()));
     }
-    let (table, mut output) = (Table::open(&args.table)?, args.output.output()?);
+    let table = Table::open(&args.table)?;
+    let mut output = args.output.output(Some(&table.schema()?))?;
     let (mut since, mut now) = (args.since, table.snapshot()?);
     while to_stdout(&output, now.changes(since)?)? {
         let Some(next) = table.wait_for_commit(now.version(), Duration::MAX)? else { break };
@@ -71,16 +84,20 @@ pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
 pub(crate) fn join(args: &JoinArgs) -> Result<(), Failure> {
     let now = Options::new().memory_bytes(args.memory).open(&args.table)?.snapshot()?;
     let snapshot = SnapshotArgs { as_of: None, version: args.version }.apply(&now)?;
-    let options = args.unmatched.iter().fold(JoinOptions::new(&args.on, &args.time), JoinOptions::unmatched);
+    let options =
+        args.unmatched.iter().fold(JoinOptions::new(&args.on, &args.time), JoinOptions::unmatched).row_id(args.row_id);
     let rows = join_file(&snapshot, &args.facts, &args.input.options(args.output.null.as_ref()), &options)?;
     let unmatched = Arc::new(AtomicU64::new(0));
     let (count, schema) = (unmatched.clone(), rows.schema());
-    // The last column is `_valid_from`, which only a fact with no match lacks.
+    // The last column is `_valid_from` or `_row_id`, which only a fact with no match lacks.
     let nulls = |batch: &RecordBatch| batch.columns().last().map_or(0, |column| column.null_count() as u64);
-    args.output.write(Batches::new(
-        schema,
-        rows.inspect(move |batch| _ = count.fetch_add(batch.as_ref().map_or(0, nulls), Ordering::Relaxed)),
-    ))?;
+    args.output.write(
+        Batches::new(
+            schema,
+            rows.inspect(move |batch| _ = count.fetch_add(batch.as_ref().map_or(0, nulls), Ordering::Relaxed)),
+        ),
+        None,
+    )?;
     if let count @ 1.. = unmatched.load(Ordering::Relaxed) {
         tell(format_args!("{} had no match", counted(count, "fact")));
     }
@@ -89,5 +106,5 @@ pub(crate) fn join(args: &JoinArgs) -> Result<(), Failure> {
 
 pub(crate) fn log(args: &LogArgs) -> Result<(), Failure> {
     let now = present(&args.table)?;
-    args.output.write(commit_rows(now.commits(), now.schema().timezone())?)
+    args.output.write(commit_rows(now.commits(), now.schema().timezone())?, None)
 }

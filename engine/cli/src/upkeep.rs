@@ -1,12 +1,13 @@
 //! The commands that tend a table.
 
 use lalian::text::quoted;
-use lalian::{Alteration, ColumnType, Error, ErrorKind, Storage, Table};
+use lalian::{Alteration, ColumnType, Error, ErrorKind, Storage};
 
 use crate::args::{AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs};
 use crate::failure::Failure;
 use crate::info::size;
 use crate::print::{counted, say, tell};
+use crate::progress;
 use crate::write::commit_to;
 
 pub(crate) fn alter(args: &AlterArgs) -> Result<(), Failure> {
@@ -18,6 +19,7 @@ pub(crate) fn alter(args: &AlterArgs) -> Result<(), Failure> {
     let change = args.widen.iter().fold(change, |change, (name, ty)| change.widen_column(name, ty.clone()));
     let change =
         args.ignore.iter().fold(change, |change, names| change.ignore(names.iter().filter(|name| !name.is_empty())));
+    let change = args.drop_check.iter().fold(args.check.iter().fold(change, Alteration::check), Alteration::drop_check);
     commit_to(&args.table, &args.commit, |table, options| {
         let (before, commit) = (table.schema()?, table.alter(&change, &options)?);
         let was_float32 = |name: &str| before.column(name).is_some_and(|(_, ty)| *ty == ColumnType::Float32);
@@ -65,7 +67,7 @@ pub(crate) fn compact(args: &CompactArgs) -> Result<(), Failure> {
 }
 
 pub(crate) fn verify(args: &VerifyArgs) -> Result<(), Failure> {
-    let report = Table::open(&args.table)?.verify()?;
+    let report = progress::options().open(&args.table)?.verify()?;
     report.faults.iter().for_each(tell);
     if let faults @ 1.. = report.faults.len() as u64 {
         let message = format_args!("{} has {}", args.table.display(), counted(faults, "fault"));
@@ -77,7 +79,7 @@ pub(crate) fn verify(args: &VerifyArgs) -> Result<(), Failure> {
 }
 
 pub(crate) fn backup(args: &BackupArgs) -> Result<(), Failure> {
-    let version = Table::open(&args.table)?.backup(&args.dest)?;
+    let version = progress::options().open(&args.table)?.backup(&args.dest)?;
     say(format_args!("copied version {version} to {}", args.dest.display()));
     Ok(())
 }

@@ -10,7 +10,8 @@ use lalian_io::{Load, ReadOptions};
 
 use crate::args::{CommitArgs, CreateArgs, DeleteArgs, ImportArgs, LoadArgs, PutArgs, SyncArgs, UpsertArgs};
 use crate::failure::Failure;
-use crate::print::{counted, report, say, tell};
+use crate::print::{counted, say, tell};
+use crate::report::report;
 
 pub(crate) fn create(args: &CreateArgs) -> Result<(), Failure> {
     let table = Table::create(&args.table, &args.spec.spec())?;
@@ -22,6 +23,7 @@ pub(crate) fn create(args: &CreateArgs) -> Result<(), Failure> {
 
 pub(crate) fn sync(args: &SyncArgs) -> Result<(), Failure> {
     let write = args.max_delete.into_iter().fold(args.load.commit.options(), WriteOptions::max_delete_percent);
+    let write = args.max_change.into_iter().fold(write, WriteOptions::max_change_percent);
     load(Load::sync(&args.load.files), &args.load, args.load.input.options(), write)
 }
 
@@ -32,6 +34,7 @@ pub(crate) fn upsert(args: &UpsertArgs) -> Result<(), Failure> {
 
 fn load(load: Load, args: &LoadArgs, read: ReadOptions, write: WriteOptions) -> Result<(), Failure> {
     let load = load.table(args.spec.spec()).at_from_name(args.at_from_name).evolve(args.evolve).read(read);
+    let load = args.rejects.iter().fold(load, Load::rejects);
     let schema = || args.evolve.then(|| Table::open(&args.table).and_then(|table| table.schema()).ok()).flatten();
     let (before, outcome) =
         (schema(), run_load(load.write(write.allow_missing(args.allow_missing)), &args.table, &args.commit));

@@ -2,23 +2,35 @@ use std::time::SystemTime;
 
 use lalian_format::commits::CommitRecord;
 
-use crate::Operation;
 use crate::text::system_time;
+use crate::write::Profile;
+use crate::{ColumnChanges, Operation};
 
 /// What one commit did: the report of a write, and an entry of the log.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Commit {
     record: CommitRecord,
     skipped: bool,
+    profile: Option<Box<Profile>>,
+}
+
+impl PartialEq for Commit {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.record, self.skipped) == (&other.record, other.skipped)
+    }
 }
 
 impl Commit {
     pub(crate) fn new(record: CommitRecord) -> Self {
-        Self { record, skipped: false }
+        Self { record, skipped: false, profile: None }
+    }
+
+    pub(crate) fn with_profile(record: CommitRecord, profile: Profile) -> Self {
+        Self { profile: (profile.updates > 0).then(|| profile.into()), ..Self::new(record) }
     }
 
     pub(crate) fn repeated(record: CommitRecord) -> Self {
-        Self { record, skipped: true }
+        Self { skipped: true, ..Self::new(record) }
     }
 
     /// Its number. For a dry run, the one that it would have had.
@@ -64,6 +76,32 @@ impl Commit {
     /// The input rows that a later row of the same write overrode.
     pub fn duplicates(&self) -> u64 {
         self.record.counts.duplicates
+    }
+
+    /// The input rows that were set aside. See [`WriteOptions::on_reject`](crate::WriteOptions::on_reject).
+    pub fn rejected(&self) -> u64 {
+        self.record.quality.as_ref().map_or(0, |quality| quality.rejected)
+    }
+
+    /// The rows that were accepted though they failed a rule that only warns.
+    pub fn warnings(&self) -> u64 {
+        self.record.quality.as_ref().map_or(0, |quality| quality.warnings)
+    }
+
+    /// Each rule that rows failed, and how many did.
+    pub fn failed_checks(&self) -> &[(String, u64)] {
+        self.record.quality.as_ref().map_or(&[], |quality| &quality.failures)
+    }
+
+    /// In the report of a dry run, how its updates change each column. Otherwise it is of a sample of them, or empty.
+    pub fn column_changes(&self) -> impl Iterator<Item = &ColumnChanges> {
+        self.profile.iter().flat_map(|profile| &profile.columns).filter(|column| column.rows > 0)
+    }
+
+    /// In the report of a write that updated most of the rows that it met: the column that alone caused nearly all
+    /// the updates, as a load timestamp does. The table should perhaps ignore it.
+    pub fn sole_cause(&self) -> Option<&str> {
+        self.profile.as_ref().filter(|_| self.record.counts.updated >= self.record.counts.unchanged)?.sole_cause()
     }
 
     fn if_it_looked(&self, count: u64) -> Option<u64> {

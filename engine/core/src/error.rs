@@ -21,6 +21,10 @@ pub enum ErrorKind {
     MissingColumn,
     /// A value does not fit the type of its column.
     Misfit,
+    /// A row fails one of the table's checks.
+    CheckFailed,
+    /// A sync would update or delete more than its limit, as one from a file that was misread does.
+    TooManyChanges,
     /// A sync would delete more than its limit, as one from a file that was cut short does.
     TooManyDeletes,
     /// The commit's time or label contradicts an earlier commit. See [`Error::rollback_version`].
@@ -31,6 +35,8 @@ pub enum ErrorKind {
     Conflict,
     /// Another writer holds the table.
     Busy,
+    /// The caller stopped the work. Nothing was changed.
+    Interrupted,
     /// The filesystem failed.
     Io,
     /// A file is not as it was written.

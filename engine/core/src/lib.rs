@@ -28,6 +28,7 @@
 //! # Ok::<(), lalian::Error>(())
 //! ```
 
+mod check;
 mod commit;
 mod compaction;
 mod convert;
@@ -43,6 +44,7 @@ mod options;
 // Shared with `lalian-io`, which is released in step. It is not part of the API.
 #[doc(hidden)]
 pub mod pipeline;
+mod progress;
 mod read;
 mod schema;
 mod slices;
@@ -65,6 +67,7 @@ pub use crate::commit::Commit;
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::info::Storage;
 pub use crate::options::Options;
+pub use crate::progress::Progress;
 pub use crate::read::{Batches, Comparison, HistoryOptions, JoinOptions, ScanOptions, Snapshot};
 pub use crate::schema::TableSchema;
 pub use crate::spec::TableSpec;
@@ -76,4 +79,4 @@ pub use crate::upkeep::verify::Verification;
 #[doc(hidden)]
 pub use crate::upkeep::widen::common_type;
 pub use crate::value::Value;
-pub use crate::write::{ImportOptions, IntoRows, Rows, WriteOptions};
+pub use crate::write::{CellChange, ColumnChanges, ImportOptions, IntoRows, Rejection, Rows, WriteOptions};

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::fs::{Disk, Filesystem};
-use crate::{Error, ErrorKind, Result, Store, Table, TableSpec};
+use crate::progress::{Callback, OnProgress};
+use crate::{Error, ErrorKind, Progress, Result, Store, Table, TableSpec};
 
 /// How a handle to a table uses the machine. None of it is stored with the table.
 ///
@@ -22,6 +23,7 @@ pub struct Options {
     pub(crate) read_only: bool,
     pub(crate) cache_bytes: usize,
     pub(crate) segment_rows: usize,
+    pub(crate) on_progress: Option<OnProgress>,
     threads: Option<usize>,
 }
 
@@ -36,6 +38,7 @@ impl Default for Options {
             read_only: false,
             cache_bytes: 64 << 20,
             segment_rows: 128 << 10,
+            on_progress: None,
             threads: None,
         }
     }
@@ -95,6 +98,13 @@ impl Options {
     /// The most rows in one new segment. The default is 131,072.
     pub fn segment_rows(mut self, rows: usize) -> Self {
         self.segment_rows = rows.clamp(1, 1 << 24);
+        self
+    }
+
+    /// Calls `report` now and then during long work, on the thread that does it.
+    /// If it returns an error, such as an [`ErrorKind::Interrupted`], the work stops with that and changes nothing.
+    pub fn on_progress(mut self, report: impl Fn(Progress) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.on_progress = Some(Callback(Arc::new(report)));
         self
     }
 

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Int64Type, TimestampMicrosecondType};
@@ -7,7 +7,9 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use lalian_format::definition::Definition;
 use lalian_format::{Position, key};
 
+use crate::check::{self, Check};
 use crate::error::quoted;
+use crate::storage::directory::get_or_try_init;
 use crate::text::{MICROS_PER_DAY, Zone, print_value};
 use crate::{ColumnType, Error, ErrorKind, Mode, Result, Value};
 
@@ -23,6 +25,8 @@ struct Resolved {
     key_places: Vec<usize>,
     compared_places: Vec<usize>,
     sequence_place: Option<usize>,
+    /// Made on first use, which no read comes to.
+    checks: OnceLock<Vec<Check>>,
 }
 
 /// Where `name` is among `names`: exactly, or else as the only one that matches apart from case and outer spaces.
@@ -65,6 +69,11 @@ impl TableSchema {
         self.0.definition.columns.iter().filter(|column| column.ignored).map(|column| column.name.as_str()).collect()
     }
 
+    /// The rules that new rows must keep.
+    pub fn checks(&self) -> Vec<String> {
+        self.0.definition.checks.iter().map(|own| check::spell(&self.0.definition, own)).collect()
+    }
+
     /// The zone in which dates and times with no zone are read, and instants print.
     pub fn timezone(&self) -> &str {
         self.0.zone.name()
@@ -85,6 +94,7 @@ impl TableSchema {
             key_places: definition.key_places(),
             compared_places: definition.compared_places(),
             sequence_place: definition.sequence.and_then(|id| definition.place_of(id)),
+            checks: OnceLock::new(),
             zone,
             definition,
         })))
@@ -92,6 +102,11 @@ impl TableSchema {
 
     pub(crate) fn definition(&self) -> &Definition {
         &self.0.definition
+    }
+
+    pub(crate) fn checks_to_run(&self) -> Result<&[Check]> {
+        let prepare = || self.0.definition.checks.iter().map(|stored| Check::new(self, stored)).collect();
+        get_or_try_init(&self.0.checks, prepare).map(Vec::as_slice)
     }
 
     pub(crate) fn zone(&self) -> &Zone {
@@ -239,8 +254,17 @@ impl TableSchema {
     }
 }
 
-pub(crate) fn no_such_column<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Error {
-    Error::invalid(format_args!("there is no column {}; the columns are {}", quoted(name), list_names(names)))
+pub(crate) fn no_such_column<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone) -> Error {
+    let help = did_you_mean(name, names.clone()).unwrap_or_else(|| format!("the columns are {}", list_names(names)));
+    Error::invalid(format_args!("there is no column {}; {help}", quoted(name)))
+}
+
+/// Suggests the one of `names` that is a slip or two away from `name`.
+pub(crate) fn did_you_mean<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let (wanted, most_slips) = (name.to_lowercase(), (name.chars().count() / 3).min(3));
+    let names = names.filter(|other| other.len().max(name.len()) < 200);
+    let (slips, closest) = names.map(|other| (strsim::osa_distance(&wanted, &other.to_lowercase()), other)).min()?;
+    (slips <= most_slips).then(|| format!("did you mean {}?", quoted(closest)))
 }
 
 pub(crate) fn list_names<'a>(names: impl Iterator<Item = &'a str>) -> String {

@@ -6,7 +6,7 @@ use crate::error::quoted;
 use crate::limits::MAX_COLUMNS;
 use crate::schema::{find_name, list_names, no_such_column};
 use crate::text::Zone;
-use crate::{ColumnType, Error, Mode, Result, TableSchema};
+use crate::{ColumnType, Error, Mode, Result, TableSchema, check};
 
 /// The columns that reads add.
 const RESERVED_NAMES: [&str; 7] =
@@ -32,6 +32,7 @@ pub struct TableSpec {
     ignored: Option<Vec<String>>,
     timezone: Option<String>,
     mode: Option<Mode>,
+    checks: Vec<String>,
     serves_gets: bool,
 }
 
@@ -93,6 +94,13 @@ impl TableSpec {
     /// Sets the mode. The default is merge-on-write.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = Some(mode);
+        self
+    }
+
+    /// Adds a rule that new rows must keep: `COL not null`, `COL not empty`, `COL OP VALUE`, `COL in A,B` or
+    /// `COL matches REGEX`. NULL passes all but the first two. One that starts with `warn:` only counts.
+    pub fn check(mut self, rule: impl Into<String>) -> Self {
+        self.checks.push(rule.into());
         self
     }
 
@@ -165,6 +173,23 @@ impl TableSpec {
                 return contradiction("list of ignored columns", format!("[{}]", shown(names)), actual);
             }
         }
+        for rule in &self.checks {
+            let is_known =
+                |given| table.checks.iter().chain(&table.former_checks).any(|own| check::are_alike(own, &given));
+            // Its column may have been dropped, and the rule with it.
+            let is_lost = || {
+                table
+                    .former_checks
+                    .iter()
+                    .any(|own| table.place_of(own.column).is_none() && rule.trim().ends_with(&own.test))
+            };
+            if !is_lost() && !is_known(check::parse(rule, table, true)?) {
+                return Err(Error::invalid(format_args!(
+                    "the table has no check {}: alter it to add one",
+                    quoted(rule)
+                )));
+            }
+        }
         if let Some(name) = &self.timezone
             && Zone::named(name)?.name() != table.timezone
         {
@@ -194,9 +219,15 @@ impl TableSpec {
         for name in self.ignored.iter().flatten() {
             table.columns[place(name)?].ignored = true;
         }
-        check_roles(&table)?;
-        TableSchema::new(table)
+        self.checks.iter().try_for_each(|rule| check::add(&mut table, rule))?;
+        validated(table)
     }
+}
+
+pub(crate) fn validated(table: Definition) -> Result<TableSchema> {
+    check_roles(&table)?;
+    let schema = TableSchema::new(table)?;
+    schema.checks_to_run().map(drop).map(|()| schema)
 }
 
 pub(crate) fn column_type(field: &arrow_schema::Field) -> Result<ColumnType> {

@@ -213,7 +213,7 @@ impl Table {
         let (shared, path) = (self.shared(), path.as_ref());
         let state = verify::read_afresh(shared)?;
         let copy = Self::create_with(path, state.schema.clone(), &shared.options)?;
-        verify::check(shared, &state).faults.into_iter().next().map_or(Ok(()), Err)?;
+        verify::check(shared, &state)?.faults.into_iter().next().map_or(Ok(()), Err)?;
         copy.shared().lock()?.become_copy_of(&state)?;
         copy.close().map(|()| state.version.0)
     }

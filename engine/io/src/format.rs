@@ -11,12 +11,14 @@ pub enum Format {
     Csv,
     /// Tab-separated values, quoted as CSV is.
     Tsv,
-    /// One JSON object on each line.
+    /// One JSON object on each line. An array of objects is read too.
     JsonLines,
     /// Apache Parquet.
     Parquet,
     /// Arrow IPC. Both its file and its stream form are read, and the file form is written.
     Arrow,
+    /// An Excel workbook. Its older and binary forms, and OpenDocument's, are read too.
+    Xlsx,
     /// Debezium's change events in JSON, with a schema or without. This and the next two are read, and never written.
     Debezium,
     /// Canal's flat messages.
@@ -26,13 +28,14 @@ pub enum Format {
 }
 
 /// Each format's name, and then its other extensions.
-const NAMES: [(Format, &[&str]); 9] = [
+const NAMES: [(Format, &[&str]); 10] = [
     (Format::Table, &["table"]),
     (Format::Csv, &["csv"]),
     (Format::Tsv, &["tsv", "tab"]),
     (Format::JsonLines, &["jsonl", "ndjson", "json"]),
     (Format::Parquet, &["parquet", "pq"]),
     (Format::Arrow, &["arrow", "arrows", "feather", "ipc"]),
+    (Format::Xlsx, &["xlsx"]),
     (Format::Debezium, &["debezium"]),
     (Format::Canal, &["canal"]),
     (Format::Maxwell, &["maxwell"]),
@@ -50,7 +53,17 @@ impl Format {
 
     /// Whether it is no text, and so has no place on a terminal.
     pub fn is_binary(self) -> bool {
+        self.is_typed() || self == Self::Xlsx
+    }
+
+    /// Whether a file brings the types of its columns.
+    pub(crate) fn is_typed(self) -> bool {
         matches!(self, Self::Parquet | Self::Arrow)
+    }
+
+    /// Whether its numbers and dates may be spelled as people do.
+    pub(crate) fn has_spellings(self) -> bool {
+        !self.is_typed() && !self.is_events()
     }
 }
 

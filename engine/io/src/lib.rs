@@ -15,6 +15,7 @@ mod format;
 mod join;
 mod load;
 mod read;
+mod rejects;
 mod report;
 mod write;
 

@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use lalian::text::{find_name, quoted};
 use lalian::{
@@ -7,12 +8,13 @@ use lalian::{
 };
 
 use crate::dated::by_date;
-use crate::read::{Input, ReadOptions, Target, expand_folders};
+use crate::read::{Doubt, Input, ReadOptions, Target, expand_folders};
+use crate::rejects::Rejects;
 
 /// A write whose rows come from files. If there is no table yet it makes one, or on a refusal leaves none.
 ///
 /// A path may be `-` for standard input, or a folder, which stands for the files in it whose names do not start with
-/// `.` or `_`.
+/// `.`, `_` or `~`.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Load {
@@ -26,6 +28,7 @@ pub struct Load {
     at_from_name: bool,
     evolves: bool,
     import: Option<ImportOptions>,
+    rejects: Option<PathBuf>,
 }
 
 impl Load {
@@ -43,6 +46,7 @@ impl Load {
             at_from_name: false,
             evolves: false,
             import: None,
+            rejects: None,
         }
     }
 
@@ -109,6 +113,16 @@ impl Load {
         self
     }
 
+    /// Sets aside in a file the rows that fail a check or cannot be read, and loads the rest.
+    /// See [`WriteOptions::on_reject`].
+    ///
+    /// The file is CSV, or TSV or JSON lines by its extension, with the columns `file`, `line`, `reason` and `row`.
+    /// It is written if anything is committed, even if it has no rows.
+    pub fn rejects(mut self, path: impl Into<PathBuf>) -> Self {
+        self.rejects = Some(path.into());
+        self
+    }
+
     /// Loads into the table at `path`, and calls `report` after each commit. Returns the table, still open.
     pub fn run(&self, path: impl AsRef<Path>, mut report: impl FnMut(&Commit, &Table)) -> Result<Table> {
         if self.read.has_events() && self.operation != Operation::Upsert {
@@ -125,31 +139,69 @@ impl Load {
                 by_date(&files)?.into_iter().map(dated).collect::<Result<_>>()?
             }
         };
+        let rejects = self.rejects.as_ref().map(|path| Rejects::create(path, &files).map(Arc::new)).transpose()?;
         let table = self.open_or_create(path.as_ref(), &commits.iter().map(|commit| &commit.0).collect::<Vec<_>>())?;
-        for (input, mut write, label) in commits {
+        let mut has_committed = false;
+        let outcome = commits.into_iter().try_for_each(|(input, mut write, label)| {
             if let Some(label) = label {
                 write = write.label(label).digest(input.digest()?);
             }
-            let commit = self.commit(&table, &table.schema()?, &input, write);
-            let name_the_files = |error: Error| match error.kind() {
-                ErrorKind::OutOfOrder | ErrorKind::TooManyDeletes => error.at(input.describe()),
+            if let Some(rejects) = rejects.clone() {
+                write = write.on_reject(move |row| rejects.add(row));
+            }
+            let commit = self.commit(&table, &input, &write).map_err(|error| match error.kind() {
+                ErrorKind::OutOfOrder | ErrorKind::TooManyDeletes | ErrorKind::TooManyChanges => {
+                    error.at(input.describe())
+                }
                 _ => error,
-            };
-            report(&commit.map_err(name_the_files)?, &table);
-        }
-        Ok(table)
+            })?;
+            has_committed |= !commit.skipped();
+            report(&commit, &table);
+            rejects.iter().try_for_each(|rejects| rejects.keep())
+        });
+        let saved = rejects.filter(|_| has_committed).map_or(Ok(()), |rejects| rejects.finish());
+        outcome.and(saved).map(|()| table)
     }
 
-    fn commit(&self, table: &Table, schema: &TableSchema, input: &Input, mut write: WriteOptions) -> Result<Commit> {
-        let mut target = Target::of_table(schema);
+    /// Most files are spelled plainly, so the pass that finds another spelling is made only once there is a doubt.
+    fn commit(&self, table: &Table, input: &Input, write: &WriteOptions) -> Result<Commit> {
+        let schema = table.schema()?;
+        let mut target = Target::of_table(&schema);
+        target.columns.extend(self.unstored_columns().into_iter().filter(|(name, _)| schema.column(name).is_none()));
+        // Neither of these would stop at a value that does not fit.
+        let doubt = if self.evolves || self.rejects.is_some() { Doubt::All } else { Doubt::IfForeign };
+        let write_from = |input: &Input| self.write_rows(table, &schema, input, target.clone(), write.clone());
+        match input.surveyed(&target, doubt)? {
+            Some(surveyed) => write_from(&surveyed),
+            None => write_from(input).or_else(|error| match (error.kind(), doubt) {
+                (ErrorKind::Misfit, Doubt::IfForeign) => {
+                    write_from(&input.surveyed(&target, Doubt::All)?.ok_or(error)?)
+                }
+                _ => Err(error),
+            }),
+        }
+    }
+
+    /// For an import: its bounds, as times unless a sequence may make them integers, and then what it leaves out.
+    fn unstored_columns(&self) -> Vec<(String, ColumnType)> {
+        let bound = if self.spec.sequence_column().is_some() { ColumnType::String } else { ColumnType::TimestampTz };
+        let types = [bound.clone(), bound].into_iter().chain(std::iter::repeat(ColumnType::String));
+        self.import.iter().flat_map(ImportOptions::unstored_columns).map(String::from).zip(types).collect()
+    }
+
+    fn write_rows(
+        &self,
+        table: &Table,
+        schema: &TableSchema,
+        input: &Input,
+        mut target: Target,
+        mut write: WriteOptions,
+    ) -> Result<Commit> {
         if self.evolves {
             let needs = input.needs(schema, &self.spec)?;
             target.columns.extend(needs.iter().filter(|(name, _)| schema.column(name).is_none()).cloned());
             write = write.evolve_for(needs);
         }
-        let unstored =
-            self.import.iter().flat_map(ImportOptions::unstored_columns).filter(|name| schema.column(name).is_none());
-        target.columns.extend(unstored.map(|name| (name.to_owned(), ColumnType::String)));
         match (self.operation, &self.import) {
             (_, Some(import)) => table.import(input.rows(target), import, &write),
             (Operation::Sync, _) => table.sync(input.rows(target), &write),

@@ -28,6 +28,10 @@ fn micros(time: SystemTime) -> i64 {
         .map_or_else(|before| -(before.duration().as_micros() as i64), |after| after.as_micros() as i64)
 }
 
+fn json_object<V: Clone + Into<serde_json::Value>>(pairs: &[(String, V)]) -> Option<String> {
+    (!pairs.is_empty()).then(|| serde_json::Value::from_iter(pairs.iter().cloned()).to_string())
+}
+
 fn to_batch(commits: &[Commit], timezone: &str) -> Result<RecordBatch> {
     let count = |of: fn(&Commit) -> Option<u64>| -> ArrayRef {
         Arc::new(commits.iter().map(|commit| of(commit).map(|count| count as i64)).collect::<Int64Array>())
@@ -43,10 +47,6 @@ fn to_batch(commits: &[Commit], timezone: &str) -> Result<RecordBatch> {
     };
     let text =
         |of: fn(&Commit) -> Option<String>| -> ArrayRef { Arc::new(commits.iter().map(of).collect::<StringArray>()) };
-    let meta = |commit: &Commit| {
-        let pairs = commit.meta().iter().map(|(name, text)| (name.clone(), serde_json::Value::from(text.as_str())));
-        (!commit.meta().is_empty()).then(|| serde_json::Value::Object(pairs.collect()).to_string())
-    };
     let columns = [
         ("version", count(|commit| Some(commit.version()))),
         ("at", time(Commit::at)),
@@ -61,10 +61,14 @@ fn to_batch(commits: &[Commit], timezone: &str) -> Result<RecordBatch> {
         ("unchanged", count(Commit::unchanged)),
         ("duplicates", count(|commit| Some(commit.duplicates()))),
         ("late", count(Commit::late)),
-        ("meta", text(meta)),
+        ("rejected", count(|commit| Some(commit.rejected()))),
+        ("warnings", count(|commit| Some(commit.warnings()))),
+        ("failed_checks", text(|commit| json_object(commit.failed_checks()))),
+        ("meta", text(|commit| json_object(commit.meta()))),
     ];
     let fields = columns.iter().map(|(name, values)| {
-        let extension = (*name == "meta").then(|| (JSON_TEXT.0.to_owned(), JSON_TEXT.1.to_owned()));
+        let extension =
+            matches!(*name, "meta" | "failed_checks").then(|| (JSON_TEXT.0.to_owned(), JSON_TEXT.1.to_owned()));
         Field::new(*name, values.data_type().clone(), true).with_metadata(HashMap::<_, _>::from_iter(extension))
     });
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));

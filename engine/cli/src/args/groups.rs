@@ -8,6 +8,8 @@ use lalian::{Mode, Options, Snapshot, TableSpec, WriteOptions};
 use lalian_io::{Format, ReadOptions};
 
 use super::values::{self, Types};
+use crate::print::tell;
+use crate::progress;
 
 /// Applies `set` to `builder` if the option was given.
 fn with<B, V>(builder: B, option: Option<V>, set: impl FnOnce(B, V) -> B) -> B {
@@ -38,6 +40,10 @@ pub(crate) struct TableArgs {
     /// The zone of dates and times that name none, such as Asia/Shanghai [default: UTC]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     timezone: Option<String>,
+    /// A rule for new rows: 'COL not null', 'COL not empty', 'COL OP VALUE', 'COL in A,B' or 'COL matches REGEX'.
+    /// One that starts with 'warn:' only counts. May be repeated
+    #[arg(long, value_name = "RULE")]
+    check: Vec<String>,
 }
 
 impl TableArgs {
@@ -47,7 +53,7 @@ impl TableArgs {
             .iter()
             .flat_map(|types| &types.0)
             .fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty.clone()));
-        let spec = with(spec.key(&self.key), self.mode, TableSpec::mode);
+        let spec = with(self.check.iter().fold(spec, TableSpec::check).key(&self.key), self.mode, TableSpec::mode);
         let spec = with(spec, self.sequence.as_ref(), TableSpec::sequence);
         with(with(spec, self.ignore.as_ref(), TableSpec::ignore), self.timezone.as_ref(), TableSpec::timezone)
     }
@@ -56,17 +62,41 @@ impl TableArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Input options")]
 pub(crate) struct FormatArgs {
-    /// csv, tsv, jsonl, parquet or arrow; or the change events of debezium, canal or maxwell [default: detected]
+    /// csv, tsv, json, xlsx, parquet or arrow; or the change events of debezium, canal or maxwell [default: detected]
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<Format>,
-    /// The character between cells, or 'tab'
+    /// The character between cells, or 'tab' [default: detected]
     #[arg(long, value_name = "CHAR", value_parser = values::delimiter)]
     delimiter: Option<u8>,
+    /// Such as utf-8, utf-16, gbk, windows-1251 or windows-1252 [default: detected]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// The columns of a file that has no header. An empty name leaves a column out
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    names: Option<Vec<String>>,
+    /// The lines above the header, or with --names above the data [default: detected]
+    #[arg(long, value_name = "N")]
+    skip_lines: Option<u64>,
+    /// The sheet of a workbook, by name or number [default: the one that has the key]
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// How dates are spelled, such as %d/%m/%Y [default: detected]
+    #[arg(long, value_name = "FORMAT")]
+    date_format: Option<String>,
+    /// The decimal mark: 1,234.5 has a point, and 1.234,5 a comma [default: detected]
+    #[arg(long, value_name = "MARK", value_parser = ["point", "comma"])]
+    decimal: Option<String>,
 }
 
 impl FormatArgs {
     pub(crate) fn options(&self, null: Option<&String>) -> ReadOptions {
-        let options = with(ReadOptions::new(), self.input_format, ReadOptions::format);
+        let options = with(ReadOptions::new().on_notice(|line| tell(line)), self.input_format, ReadOptions::format);
+        let options =
+            with(with(options, self.encoding.as_ref(), ReadOptions::encoding), self.sheet.as_ref(), ReadOptions::sheet);
+        let options =
+            with(with(options, self.names.as_ref(), ReadOptions::names), self.skip_lines, ReadOptions::skip_lines);
+        let options = with(options, self.date_format.as_ref(), ReadOptions::date_format);
+        let options = with(options, self.decimal.as_ref().map(|mark| mark == "comma"), ReadOptions::decimal_comma);
         with(with(options, self.delimiter, ReadOptions::delimiter), null, ReadOptions::null)
     }
 }
@@ -98,7 +128,7 @@ pub(crate) struct WriterArgs {
 
 impl WriterArgs {
     pub(crate) fn options(&self) -> Options {
-        Options::new().wait(self.wait).memory_bytes(self.memory).background(false)
+        progress::options().wait(self.wait).memory_bytes(self.memory).background(false)
     }
 }
 
@@ -114,7 +144,7 @@ pub(crate) struct CommitArgs {
     /// Attach text to the commit, such as who=ana. May be repeated
     #[arg(long, value_name = "NAME=TEXT", value_parser = values::pair)]
     meta: Vec<(String, String)>,
-    /// Report what would change, and commit nothing
+    /// Report what would change, column by column, and commit nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
     /// Report as one JSON object
@@ -158,7 +188,7 @@ impl SnapshotArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Output options")]
 pub(crate) struct OutputArgs {
-    /// table, csv, tsv, jsonl, parquet or arrow [default: table on a terminal, else csv]
+    /// table, csv, tsv, jsonl, xlsx, parquet or arrow [default: table on a terminal, else csv]
     #[arg(long)]
     pub(crate) format: Option<Format>,
     /// Write to a file, whose extension gives the format
@@ -167,4 +197,7 @@ pub(crate) struct OutputArgs {
     /// The text for NULL [default: nothing]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(crate) null: Option<String>,
+    /// In CSV, put ' before text that a spreadsheet would run as a formula
+    #[arg(long)]
+    pub(crate) escape_formulas: bool,
 }

@@ -81,7 +81,7 @@ pub(crate) enum Command {
     /// Describe the table and its files
     #[command(after_help = "Example:\n  lalian info customers --json")]
     Info(InfoArgs),
-    /// Change the columns or the mode
+    /// Change the columns, the checks or the mode
     #[command(after_help = "Example:\n  lalian alter customers --rename town=city --add email:string")]
     Alter(AlterArgs),
     /// Return to an earlier state. History shows the return
@@ -105,11 +105,18 @@ pub(crate) enum Command {
     /// Copy the table, whole and consistent, even while it is written
     #[command(after_help = "Example:\n  lalian backup customers backups/customers-2024-01-31")]
     Backup(BackupArgs),
+    /// Print the script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(lalian completions bash)")]
+    Completions {
+        /// Your shell
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
-    pub(crate) fn table(&self) -> &Path {
-        match self {
+    pub(crate) fn table(&self) -> Option<&Path> {
+        Some(match self {
+            Self::Completions { .. } => return None,
             Self::Sync(SyncArgs { load, .. }) | Self::Upsert(UpsertArgs { load, .. }) => &load.table,
             Self::Put(PutArgs { table, .. })
             | Self::Delete(DeleteArgs { table, .. })
@@ -131,6 +138,6 @@ impl Command {
             | Self::Verify(VerifyArgs { table })
             | Self::Backup(BackupArgs { table, .. })
             | Self::Compact(CompactArgs { table, .. }) => table,
-        }
+        })
     }
 }

@@ -54,17 +54,45 @@ pub(crate) struct HistoryArgs {
     /// Only versions that were valid before this time
     #[arg(long, value_name = "TIME")]
     pub(crate) to: Option<String>,
-    /// Print this, such as 9999-12-31, as the end of current rows
-    #[arg(long, value_name = "TIME", conflicts_with = "count")]
-    pub(crate) open_end: Option<String>,
     /// Count each key's inserts, updates and deletes instead
-    #[arg(long)]
+    #[arg(long, conflicts_with = "ShapeArgs")]
     pub(crate) count: bool,
     /// The history as it was known at this commit
     #[arg(long, value_name = "N")]
     pub(crate) version: Option<u64>,
     #[command(flatten)]
+    pub(crate) shape: ShapeArgs,
+    #[command(flatten)]
     pub(crate) output: OutputArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Shape options")]
+pub(crate) struct ShapeArgs {
+    /// Only these columns. If none is one that history adds, all of those follow
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub(crate) columns: Option<Vec<String>>,
+    /// Only versions that pass. OP is =, !=, <, <=, > or >=, and NULL passes none. May be repeated
+    #[arg(long = "where", value_name = "'COL OP VALUE'", value_parser = values::condition)]
+    pub(crate) conditions: Vec<(String, Comparison, String)>,
+    /// Print a column under another name. May be repeated
+    #[arg(long, value_name = "OLD=NEW", value_parser = values::pair)]
+    pub(crate) rename: Vec<(String, String)>,
+    /// Print this, such as 9999-12-31, as the end of current rows
+    #[arg(long, value_name = "TIME")]
+    pub(crate) open_end: Option<String>,
+    /// Print the bounds as dates. Each day then has the row that was in force at its end
+    #[arg(long)]
+    pub(crate) dates: bool,
+    /// Print as each end the last day or instant within its interval, not the first after it
+    #[arg(long)]
+    pub(crate) end_inclusive: bool,
+    /// Add the column _is_current
+    #[arg(long)]
+    pub(crate) current_flag: bool,
+    /// Add the column _row_id, a stable id of each version, which join gives too
+    #[arg(long)]
+    pub(crate) row_id: bool,
 }
 
 #[derive(Args)]
@@ -117,6 +145,9 @@ pub(crate) struct JoinArgs {
     /// Put this in the --on columns of a fact that has no match
     #[arg(long, value_name = "VALUE")]
     pub(crate) unmatched: Option<String>,
+    /// Add the column _row_id, the id that history gives the matched version
+    #[arg(long)]
+    pub(crate) row_id: bool,
     /// The history as it was known at this commit
     #[arg(long, value_name = "N")]
     pub(crate) version: Option<u64>,

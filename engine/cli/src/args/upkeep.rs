@@ -27,6 +27,12 @@ pub(crate) struct AlterArgs {
     /// Replace the list of columns whose changes alone open no version. '' is none
     #[arg(long, group = "change", value_name = "COLS", value_delimiter = ',')]
     pub(crate) ignore: Option<Vec<String>>,
+    /// Add a rule for new rows, such as 'age >= 0'. May be repeated
+    #[arg(long, group = "change", value_name = "RULE")]
+    pub(crate) check: Vec<String>,
+    /// Drop a rule. May be repeated
+    #[arg(long, group = "change", value_name = "RULE")]
+    pub(crate) drop_check: Vec<String>,
     /// Convert to mow, mor or cow. This rewrites the table
     #[arg(long, group = "change")]
     pub(crate) mode: Option<Mode>,

@@ -10,7 +10,7 @@ use super::{CommitArgs, InputArgs, TableArgs, values};
 pub(crate) struct LoadArgs {
     /// The table's directory. The first load creates it
     pub(crate) table: PathBuf,
-    /// CSV, TSV, JSON lines, Parquet or Arrow files, folders of them, or - for standard input
+    /// CSV, JSON, Excel, Parquet or Arrow files, folders of them, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
     /// Backfill: one commit for each date in the files' or folders' names. Dates already loaded are skipped
@@ -22,6 +22,9 @@ pub(crate) struct LoadArgs {
     /// Make a column that the input lacks NULL
     #[arg(long)]
     pub(crate) allow_missing: bool,
+    /// Set aside in this file the rows that fail a check or cannot be read, and load the rest
+    #[arg(long, value_name = "FILE")]
+    pub(crate) rejects: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) spec: TableArgs,
     #[command(flatten)]
@@ -35,6 +38,9 @@ pub(crate) struct SyncArgs {
     /// The share of the current rows that may be deleted [default: 20, or 50 under 500 rows]
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     pub(crate) max_delete: Option<f64>,
+    /// The share of the current rows that may be updated or deleted [default: all]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    pub(crate) max_change: Option<f64>,
     #[command(flatten)]
     pub(crate) load: LoadArgs,
 }

@@ -75,9 +75,9 @@ impl Rewrite {
         (0..groups.len())
             .for_each(|_| sink.add_rowset(Size { bytes: group_bytes, ..budget.segment }, Some(Layout::Dense)));
         let mut rows_dropped = 0;
-        for slice in
-            pipeline::map(slices.into_iter().map(Ok), budget.threads, move |slice| self.rewrite(&slice, &groups))
-        {
+        for slice in pipeline::map(shared.options.tracked("compacting", slices), budget.threads, move |slice| {
+            self.rewrite(&slice, &groups)
+        }) {
             if stop.load(Ordering::Relaxed) {
                 return Ok(None);
             }

@@ -44,6 +44,12 @@ impl Batches {
     }
 }
 
+impl From<RecordBatch> for Batches {
+    fn from(batch: RecordBatch) -> Self {
+        Self::new(batch.schema(), [Ok(batch)].into_iter())
+    }
+}
+
 impl Iterator for Batches {
     type Item = Result<RecordBatch>;
 

@@ -10,7 +10,8 @@ use lalian_format::{RowId, key};
 use crate::error::quoted;
 use crate::slices::KeyRange;
 use crate::storage::segment::Segment;
-use crate::{Error, Result, TableSchema, Value};
+use crate::text::Zone;
+use crate::{ColumnType, Error, Result, TableSchema, Value};
 
 /// How a filter compares a column with a value. NULL passes none of them, and NaN is above every number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,11 +85,23 @@ pub(crate) struct Filter {
 impl Filter {
     pub(crate) fn new(schema: &TableSchema, (name, comparison, value): &Condition) -> Result<Self> {
         let place = schema.place(name)?;
-        let (ty, role) = (schema.ty(place), format!("the filter on {}", quoted(schema.name(place))));
+        let role = format_args!("the filter on {}", quoted(schema.name(place)));
+        Self::of_type(place, schema.ty(place), schema.zone(), *comparison, value, role)
+    }
+
+    /// `role` is what a refusal calls it.
+    pub(crate) fn of_type(
+        place: usize,
+        ty: &ColumnType,
+        zone: &Zone,
+        comparison: Comparison,
+        value: &Value,
+        role: impl std::fmt::Display,
+    ) -> Result<Self> {
         if ty.is_nested() {
-            return Err(Error::invalid(format_args!("{role} cannot compare values of type {ty}")));
+            return Err(Error::invalid(format_args!("{role} cannot be compared with values of type {ty}")));
         }
-        Ok(Self { place, comparison: *comparison, value: value.to_array(ty, schema.zone(), role)? })
+        Ok(Self { place, comparison, value: value.to_array(ty, zone, role)? })
     }
 
     pub(crate) fn passes(&self, column: &ArrayRef) -> Result<BooleanBuffer> {

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray};
+use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use arrow_schema::{DataType, Field, SchemaRef};
 use lalian_format::{Position, Version};
 
 use super::batches::{Batches, batch};
+use super::filter::{Comparison, Condition};
+use super::shape::Shape;
 use super::snapshot::Snapshot;
-use crate::fetch::{gather, identical};
+use crate::fetch::identical;
 use crate::slices::KeyRange;
 use crate::storage::delta::Keys;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where};
-use crate::{Result, TableSchema, Value, pipeline};
+use crate::{Result, Value, pipeline};
 
 /// Which part of the history to give.
 #[derive(Debug, Clone, Default)]
@@ -22,7 +24,14 @@ pub struct HistoryOptions {
     key: Option<Vec<Value>>,
     from: Option<Value>,
     to: Option<Value>,
-    open_end: Option<Value>,
+    pub(super) open_end: Option<Value>,
+    pub(super) columns: Option<Vec<String>>,
+    pub(super) conditions: Vec<Condition>,
+    pub(super) renames: Vec<(String, String)>,
+    pub(super) dates: bool,
+    pub(super) end_inclusive: bool,
+    pub(super) current_flag: bool,
+    pub(super) row_id: bool,
 }
 
 impl HistoryOptions {
@@ -54,6 +63,49 @@ impl HistoryOptions {
         self.open_end = Some(position.into());
         self
     }
+
+    /// Only these columns, in this order. If none is one that history adds, all of those follow.
+    /// Versions that differ only in other columns stay apart.
+    pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.columns = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Only the versions that pass this, and every other filter given. The column may be one that history adds.
+    pub fn filter(mut self, column: impl Into<String>, comparison: Comparison, value: impl Into<Value>) -> Self {
+        self.conditions.push((column.into(), comparison, value.into()));
+        self
+    }
+
+    /// Gives a column another name. The other options use the old one.
+    pub fn rename(mut self, old: impl Into<String>, new: impl Into<String>) -> Self {
+        self.renames.push((old.into(), new.into()));
+        self
+    }
+
+    /// Gives the bounds as dates in the table's zone. Each day then has the row that was in force at its end.
+    pub fn dates(mut self, dates: bool) -> Self {
+        self.dates = dates;
+        self
+    }
+
+    /// Makes `_valid_to` the last day, microsecond or number within its interval, and not the first after it.
+    pub fn end_inclusive(mut self, end_inclusive: bool) -> Self {
+        self.end_inclusive = end_inclusive;
+        self
+    }
+
+    /// Adds the column `_is_current`.
+    pub fn current_flag(mut self, current_flag: bool) -> Self {
+        self.current_flag = current_flag;
+        self
+    }
+
+    /// Adds the column `_row_id`: 32 hexadecimal digits that depend on the key and the version's start alone.
+    pub fn row_id(mut self, row_id: bool) -> Self {
+        self.row_id = row_id;
+        self
+    }
 }
 
 /// One row of the zipper table.
@@ -75,7 +127,7 @@ impl Interval {
         self.event.stamp.position
     }
 
-    fn state(&self) -> &'static str {
+    pub(super) fn state(&self) -> &'static str {
         match self.end {
             None => "current",
             Some(_) if self.ends_in_delete => "deleted",
@@ -153,26 +205,10 @@ impl Snapshot {
     /// After the table's columns come `_valid_from`, `_valid_to` (NULL while the row is current), `_state`
     /// (`current`, `updated` or `deleted`) and `_version`. An interval holds its start and not its end.
     pub fn history(&self, options: &HistoryOptions) -> Result<Batches> {
-        let (schema, period) = (self.schema(), self.period(options)?);
-        let open_end = options.open_end.as_ref().map(|end| schema.position(end, "the open end")).transpose()?;
-        let (places, position_type) = (schema.all_places(), schema.position_type());
-        let added = [
-            Field::new("_valid_from", position_type.clone(), false),
-            Field::new("_valid_to", position_type.clone(), true),
-            Field::new("_state", DataType::Utf8, false),
-            Field::new("_version", DataType::Int64, false),
-        ];
-        self.map_intervals(options, schema.output(&places, added), move |base, output, _, mut intervals| {
+        let (shape, period) = (Shape::new(self.schema(), options)?, self.period(options)?);
+        self.map_intervals(options, shape.output.clone(), move |base, _, timelines, mut intervals| {
             intervals.retain(|interval| period.overlaps(interval));
-            let mut columns = gather(base, &places, intervals.iter().map(|interval| interval.event.slot()))?;
-            let starts = Int64Array::from_iter_values(intervals.iter().map(|interval| interval.start().0));
-            let ends = intervals.iter().map(|interval| interval.end.or(open_end).map(|end| end.0)).collect();
-            columns.extend([starts, ends].map(|bounds| TableSchema::position_column(&position_type, bounds)));
-            columns.push(Arc::new(StringArray::from_iter_values(intervals.iter().map(Interval::state))));
-            columns.push(Arc::new(Int64Array::from_iter_values(
-                intervals.iter().map(|interval| interval.version.0 as i64),
-            )));
-            batch(output, intervals.len(), columns)
+            shape.rows(base, timelines, intervals)
         })
     }
 

@@ -6,13 +6,16 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, Scalar, new_null_array};
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, Scalar, StringArray, new_null_array,
+};
 use arrow_buffer::NullBuffer;
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use lalian_format::segment::array_bytes;
 use lalian_format::{Position, key};
 
 use super::batches::{Batches, batch};
+use super::shape::row_id;
 use super::snapshot::Snapshot;
 use crate::error::quoted;
 use crate::fetch::Fetched;
@@ -38,17 +41,24 @@ pub struct JoinOptions {
     on: Vec<String>,
     time: String,
     unmatched: Option<Value>,
+    row_id: bool,
 }
 
 impl JoinOptions {
     /// `on` names the facts' column for each of the table's key columns, and `time` the one that dates each fact.
     pub fn new(on: impl IntoIterator<Item = impl Into<String>>, time: impl Into<String>) -> Self {
-        Self { on: on.into_iter().map(Into::into).collect(), time: time.into(), unmatched: None }
+        Self { on: on.into_iter().map(Into::into).collect(), time: time.into(), unmatched: None, row_id: false }
     }
 
     /// Replaces the `on` values of each fact that has no match, as with a warehouse's -1 for "unknown".
     pub fn unmatched(mut self, value: impl Into<Value>) -> Self {
         self.unmatched = Some(value.into());
+        self
+    }
+
+    /// Adds a last column `_row_id`, as [`HistoryOptions::row_id`](crate::HistoryOptions::row_id) does.
+    pub fn row_id(mut self, row_id: bool) -> Self {
+        self.row_id = row_id;
         self
     }
 
@@ -73,6 +83,7 @@ struct Join {
     on: Vec<usize>,
     time: usize,
     unmatched: Option<Vec<ArrayRef>>,
+    gives_row_id: bool,
     output: SchemaRef,
 }
 
@@ -156,7 +167,10 @@ impl Join {
         }
         let (facts, values) = (Arc::new(Schema::new(fields.clone())), schema.value_places().collect::<Vec<_>>());
         let added = values.iter().map(|&place| (schema.name(place), schema.data_type(place).clone()));
-        for (name, data_type) in added.chain([("_valid_from", schema.position_type())]) {
+        for (name, data_type) in added
+            .chain([("_valid_from", schema.position_type())])
+            .chain(options.row_id.then_some(("_row_id", DataType::Utf8)))
+        {
             let mut name = name.to_owned();
             while fields.iter().any(|field| field.name().to_lowercase() == name.to_lowercase()) {
                 name += "_right";
@@ -185,6 +199,7 @@ impl Join {
             on,
             time,
             unmatched,
+            gives_row_id: options.row_id,
             output: Arc::new(Schema::new(fields)),
         })
     }
@@ -290,6 +305,10 @@ impl Join {
         let mut columns = fetched.pick(&rows.iter().map(|&row| fetched.slots[row as usize]).collect::<Vec<_>>())?;
         let starts = Int64Array::from_iter_values(rows.iter().map(|&row| used[row as usize].start().0));
         columns.push(TableSchema::position_column(&base.schema.position_type(), starts));
+        if self.gives_row_id {
+            let ids: Vec<_> = used.iter().map(|own| row_id(timelines.key(own.key), own.start())).collect();
+            columns.push(Arc::new(StringArray::from_iter_values(rows.iter().map(|&row| &ids[row as usize]))));
+        }
         Ok(Matches { columns, facts })
     }
 

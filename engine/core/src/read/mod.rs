@@ -2,10 +2,11 @@
 
 mod batches;
 pub(crate) mod changes;
-mod filter;
+pub(crate) mod filter;
 pub(crate) mod history;
 mod join;
 mod scan;
+mod shape;
 mod snapshot;
 mod visible;
 

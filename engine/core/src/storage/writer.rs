@@ -231,8 +231,8 @@ impl Turn<'_> {
     /// Makes a table that is not on disk yet a copy of `state`, which is another's and is pinned.
     pub(crate) fn become_copy_of(&mut self, state: &State) -> Result<()> {
         let drafts = Drafts::new(&self.shared.directory);
-        for segment in &state.segments {
-            let (index, data) = segment.disk_files()?;
+        for segment in self.shared.options.tracked("copying", state.segments.iter().collect()) {
+            let (index, data) = segment?.disk_files()?;
             index.copy_to(&drafts).and_then(|()| data.copy_to(&drafts))?;
         }
         state.ledger.copy_to(&drafts)?;

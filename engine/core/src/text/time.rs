@@ -73,9 +73,14 @@ impl Zone {
 
     /// The start of the next day, if `micros` is the start of one.
     pub(crate) fn midnight_after_midnight(&self, micros: i64) -> Option<i64> {
-        let offset = i64::from(self.rules.to_offset(Self::nearest(micros)).seconds()) * MICROS_PER_SECOND;
-        let day = micros.checked_add(offset)?.div_euclid(MICROS_PER_DAY).checked_mul(MICROS_PER_DAY)?;
+        let day = self.day_of(micros).checked_mul(MICROS_PER_DAY)?;
         self.instant_of(day.checked_add(MICROS_PER_DAY)?).filter(|_| self.instant_of(day) == Some(micros))
+    }
+
+    /// The local date of an instant, in days since 1970.
+    pub(crate) fn day_of(&self, micros: i64) -> i64 {
+        let offset = i64::from(self.rules.to_offset(Self::nearest(micros)).seconds()) * MICROS_PER_SECOND;
+        micros.saturating_add(offset).div_euclid(MICROS_PER_DAY)
     }
 
     pub(crate) fn write_instant(&self, micros: i64, out: &mut Vec<u8>) {

@@ -6,11 +6,12 @@ use lalian_format::log::Record;
 use super::widen::{check_stored_values, widen_column};
 use crate::compaction::rewrite_for_mode;
 use crate::error::quoted;
-use crate::spec::{add_column, check_new_name, check_roles, ignored_ids};
+use crate::schema::list_names;
+use crate::spec::{add_column, check_new_name, ignored_ids, validated};
 use crate::storage::directory::Drafts;
 use crate::storage::writer::Turn;
 use crate::write::load::base_to_build_on;
-use crate::{ColumnType, Commit, Error, Mode, Operation, Result, TableSchema, WriteOptions};
+use crate::{ColumnType, Commit, Error, Mode, Operation, Result, TableSchema, WriteOptions, check};
 
 /// What [`Table::alter`](crate::Table::alter) changes: renames first, then drops, additions and widenings.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +23,8 @@ pub struct Alteration {
     widenings: Vec<(String, ColumnType)>,
     ignored: Option<Vec<String>>,
     mode: Option<Mode>,
+    checks: Vec<String>,
+    dropped_checks: Vec<String>,
 }
 
 impl Alteration {
@@ -61,6 +64,18 @@ impl Alteration {
         self
     }
 
+    /// Adds a rule, as [`TableSpec::check`](crate::TableSpec::check) does. The stored rows need not keep it.
+    pub fn check(mut self, rule: impl Into<String>) -> Self {
+        self.checks.push(rule.into());
+        self
+    }
+
+    /// Drops a rule. Dropping a column drops its rules too.
+    pub fn drop_check(mut self, rule: impl Into<String>) -> Self {
+        self.dropped_checks.push(rule.into());
+        self
+    }
+
     /// Converts the table to another mode, in place. This rewrites every segment.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.mode = Some(mode);
@@ -70,6 +85,14 @@ impl Alteration {
     fn apply(&self, schema: &TableSchema) -> Result<TableSchema> {
         let mut table = schema.definition().clone();
         let place = |table: &Definition, name: &str| TableSchema::new(table.clone())?.place(name);
+        for rule in &self.dropped_checks {
+            let dropped = check::parse(rule, &table, true)?;
+            let Some(at) = table.checks.iter().position(|own| check::are_alike(own, &dropped)) else {
+                let (rule, rules) = (quoted(rule), list_names(schema.checks().iter().map(String::as_str)));
+                return Err(Error::invalid(format_args!("there is no check {rule}; the checks are [{rules}]")));
+            };
+            table.former_checks.push(table.checks.remove(at));
+        }
         // All the old names go before any new one comes, so that two columns can swap theirs.
         let renamed = self.renames.iter().map(|(old, _)| schema.place(old)).collect::<Result<Vec<_>>>()?;
         for &column in &renamed {
@@ -89,6 +112,7 @@ impl Alteration {
                 )));
             }
             table.fingerprint_epoch += u32::from(!column.ignored);
+            table.former_checks.extend(table.checks.extract_if(.., |own| own.column == column.id));
         }
         self.additions.iter().try_for_each(|(name, ty)| add_column(&mut table, name, ty))?;
         for (name, ty) in &self.widenings {
@@ -109,8 +133,8 @@ impl Alteration {
             table.former_modes.retain(|&former| former != mode);
             table.former_modes.push(std::mem::replace(&mut table.mode, mode));
         }
-        check_roles(&table)?;
-        TableSchema::new(table)
+        self.checks.iter().try_for_each(|rule| check::add(&mut table, rule))?;
+        validated(table)
     }
 }
 

@@ -39,28 +39,28 @@ pub(crate) fn read_afresh(shared: &Shared) -> Result<Arc<State>> {
 pub(crate) fn verify(shared: &Shared) -> Result<Verification> {
     // A file that is missing for good must not hide the damage to others.
     let unpinned = |_| until_settled(|| recover::load(&shared.directory, None)).map(|found| Arc::new(found.state));
-    Ok(check(shared, &read_afresh(shared).or_else(unpinned)?))
+    check(shared, &read_afresh(shared).or_else(unpinned)?)
 }
 
-pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Verification {
-    let (base, places) = (state.base.clone(), (0..state.segments.len()).map(Ok));
+pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Result<Verification> {
+    let (base, places) = (state.base.clone(), shared.options.tracked("verifying", (0..state.segments.len()).collect()));
     let segments = pipeline::map(places, shared.budget.threads, move |place| {
         Ok(pipeline::guarded(|| check_segment(&base, &base.segments[place])))
     });
-    let mut faults: Vec<Error> =
-        segments.map(|own| own?).chain(state.ledger.verify()).filter_map(Result::err).collect();
+    let outcomes = segments.collect::<Result<Vec<_>>>()?.into_iter().chain(state.ledger.verify());
+    let mut faults: Vec<Error> = outcomes.filter_map(Result::err).collect();
     faults.dedup_by(|a, b| a.to_string() == b.to_string());
     if faults.is_empty() {
         faults.extend(check_timelines(&Snapshot::new(state.clone(), shared.budget)).err());
     }
     let unflushed: usize = state.deltas.iter().map(|delta| delta.events_through(state.version)).sum();
-    Verification {
+    Ok(Verification {
         version: state.version.0,
         segments: state.segments.len() as u64,
         stored_rows: state.segments.iter().map(|segment| u64::from(segment.meta().rows)).sum::<u64>()
             + unflushed as u64,
         faults,
-    }
+    })
 }
 
 fn damaged(base: &Base, name: FileName, cause: impl std::fmt::Display) -> Error {

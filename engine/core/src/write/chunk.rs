@@ -10,6 +10,9 @@ use lalian_format::segment::array_bytes;
 
 use crate::options::Size;
 
+/// In place of a delete flag: a row of a sync that was set aside, and is here so that its key is not deleted.
+pub(super) const KEPT: u8 = 2;
+
 const KEYS: usize = 0;
 const DELETES: usize = 1;
 const POSITIONS: usize = 2;
@@ -72,7 +75,7 @@ impl Chunk {
         self.arrays[KEYS].as_binary()
     }
 
-    /// 1 for a delete, and 0 for a row.
+    /// 1 for a delete, 0 for a row, and [`KEPT`].
     pub(super) fn deletes(&self) -> &[u8] {
         self.arrays[DELETES].as_primitive::<UInt8Type>().values()
     }

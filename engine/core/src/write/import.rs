@@ -11,6 +11,7 @@ use lalian_format::segment::{Layout, StoredRows};
 use lalian_format::{Position, Version, fingerprint};
 
 use super::chunk::Chunk;
+use super::findings::Findings;
 use super::intake::{Intake, Origins};
 use super::load::sort_input;
 use super::options::MOST_MICROS_AHEAD;
@@ -94,7 +95,7 @@ struct Step {
 }
 
 impl Importer {
-    fn accept(&self, intake: &Intake, rows: &Rows, origin: u64) -> Result<Chunk> {
+    fn accept(&self, intake: &Intake, rows: &Rows, origin: u64) -> Result<(Chunk, Findings)> {
         let names = || rows.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
         let [from, to] = [0, 1].map(|bound| match find_name(names(), &self.options.bounds[bound]) {
             Some(column) => self.positions(rows, column, bound == 0),
@@ -108,10 +109,9 @@ impl Importer {
             .collect();
         let stored: Vec<_> =
             (0..rows.batch.num_columns()).filter(|&column| !unstored.contains(&Some(column))).collect();
-        let (from, to) = (from?, to?);
-        Ok(intake
-            .accept(&Rows { batch: rows.batch.project(&stored)?, unsent: Vec::new(), ..rows.clone() }, origin)?
-            .with_intervals(from, to))
+        let (chunk, findings) =
+            intake.accept(&Rows { batch: rows.batch.project(&stored)?, unsent: Vec::new(), ..rows.clone() }, origin)?;
+        Ok((chunk.with_intervals(from?, to?), findings))
     }
 
     fn positions(&self, rows: &Rows, column: usize, is_start: bool) -> Result<Int64Array> {
@@ -270,7 +270,7 @@ pub(crate) fn import(
             format_args!("{} has commits already, and an import makes a new table", shared.directory.root.display());
         return Err(Error::new(ErrorKind::AlreadyExists, message));
     }
-    let (last_commit, schema) = (options.record(&state, Operation::Import)?, state.schema.clone());
+    let (mut last_commit, schema) = (options.record(&state, Operation::Import)?, state.schema.clone());
     let now_micros = last_commit.committed_at_micros;
     let importer = Arc::new(Importer {
         open_end: import.open_end.as_ref().map(|end| schema.position(end, "the open end")).transpose()?,
@@ -284,10 +284,13 @@ pub(crate) fn import(
         operation: Operation::Import,
         partial: false,
         allow_missing: options.allow_missing,
+        // A missing interval would read as a delete.
+        sets_aside: false,
         now_micros,
     };
     let reader = importer.clone();
-    let (runs, origins) = sort_input(shared, input, move |rows, origin| reader.accept(&intake, rows, origin))?;
+    let (runs, origins) =
+        sort_input(shared, input, &mut last_commit, options, move |rows, origin| reader.accept(&intake, rows, origin))?;
     let (mut slicer, input_rows) = (Slicer::new(KeyRange::default(), shared.budget.slice), runs.size().rows as u64);
     runs.add_to(&mut slicer);
     let (slices, planner) = (slicer.cut(1), importer.clone());
@@ -325,6 +328,7 @@ pub(crate) fn import(
                 time,
                 counts,
                 label: last_commit.label.clone().filter(|_| is_last),
+                quality: last_commit.quality.clone().filter(|_| is_last),
                 ..last_commit.clone()
             }
         })

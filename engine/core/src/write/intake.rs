@@ -1,19 +1,21 @@
 //! Checks a batch of input, and puts it in the table's columns and types. Whatever is refused is named with its place.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt8Array, UInt64Array, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt8Array, UInt64Array, make_array, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use lalian_format::key;
 use lalian_format::segment::array_bytes;
 
-use super::chunk::Chunk;
+use super::chunk::{Chunk, KEPT};
+use super::findings::{Faults, Findings, Rejection};
 use super::options::MOST_MICROS_AHEAD;
 use super::rows::{Origin, Rows};
+use crate::check::Check;
 use crate::convert::convert;
 use crate::error::quoted;
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
-use crate::schema::list_names;
+use crate::schema::{did_you_mean, list_names};
 use crate::text::print_value;
 use crate::value::describe_misfit;
 use crate::{Error, ErrorKind, Operation, Result, TableSchema};
@@ -33,10 +35,15 @@ impl Origins {
         self.0.len() as u64 - 1
     }
 
+    /// The origin of a row, and its line or row there.
+    pub(super) fn find(&self, place: Option<u64>) -> (Origin, u64) {
+        let place = place.unwrap_or_default();
+        (self.0.get((place >> NUMBER_BITS) as usize).cloned().unwrap_or_default(), place % (1 << NUMBER_BITS))
+    }
+
     pub(super) fn describe(&self, place: Option<u64>) -> String {
-        let described = place
-            .and_then(|place| Some(self.0.get((place >> NUMBER_BITS) as usize)?.place(place % (1 << NUMBER_BITS))));
-        described.map_or("the input".into(), |place| place.to_string())
+        let (origin, number) = self.find(place);
+        origin.place(number).to_string()
     }
 }
 
@@ -45,19 +52,9 @@ pub(super) struct Intake {
     pub(super) operation: Operation,
     pub(super) partial: bool,
     pub(super) allow_missing: bool,
+    /// Whether a faulty row is flagged as [`KEPT`], and does not refuse the write.
+    pub(super) sets_aside: bool,
     pub(super) now_micros: i64,
-}
-
-/// The first thing wrong with a batch.
-#[derive(Default)]
-struct FirstFault(Option<(usize, Error)>);
-
-impl FirstFault {
-    fn note(&mut self, row: Option<usize>, error: impl FnOnce(usize) -> Error) {
-        if let Some(row) = row.filter(|&row| self.0.as_ref().is_none_or(|(first, _)| row < *first)) {
-            self.0 = Some((row, error(row)));
-        }
-    }
 }
 
 /// Pairs columns that the input lacks with ones that the table lacks: by likeness of name, and then by place.
@@ -83,8 +80,34 @@ fn true_rows(flags: &BooleanArray) -> BooleanBuffer {
     flags.nulls().map_or(flags.values().clone(), |nulls| flags.values() & nulls.inner())
 }
 
+fn rows_longer_than(values: &ArrayRef, most: usize) -> Vec<usize> {
+    let bytes = |row: usize| match values.data_type() {
+        DataType::Utf8 => values.as_string::<i32>().value_length(row) as usize,
+        DataType::Binary => values.as_binary::<i32>().value_length(row) as usize,
+        _ => array_bytes(&values.slice(row, 1)),
+    };
+    let may_have_any = !values.data_type().is_primitive() && array_bytes(values) > most;
+    (0..if may_have_any { values.len() } else { 0 }).filter(|&row| bytes(row) > most).collect()
+}
+
+fn without_nulls(values: &ArrayRef) -> Result<ArrayRef> {
+    match values.null_count() {
+        0 => Ok(values.clone()),
+        _ => Ok(make_array(values.to_data().into_builder().nulls(None).build()?)),
+    }
+}
+
+fn rejection(rows: &Rows, row: usize, error: &Error) -> Rejection {
+    let names = rows.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+    let own = Rejection::new((rows.origin(), rows.number(row)), error, names.zip(rows.batch.columns()), row);
+    match rows.unreadable.get(&row) {
+        Some((_, text)) => Rejection { cells: vec![("_text".into(), Some(text.clone()))], ..own },
+        None => own,
+    }
+}
+
 impl Intake {
-    pub(super) fn accept(&self, rows: &Rows, origin: u64) -> Result<Chunk> {
+    pub(super) fn accept(&self, rows: &Rows, origin: u64) -> Result<(Chunk, Findings)> {
         let (schema, len) = (&self.schema, rows.batch.num_rows());
         let in_source = |error: Error| rows.source.iter().fold(error, Error::at);
         let given = self.match_columns(rows).map_err(in_source)?;
@@ -96,30 +119,66 @@ impl Intake {
                 return Err(Error::invalid(format_args!("a {operation} takes no rows flagged as deletes")));
             }
         };
-        let (mut values, mut fault) = (Vec::with_capacity(given.len()), FirstFault::default());
+        let (mut values, mut faults) = (Vec::with_capacity(given.len()), Faults::new(self.sets_aside));
+        faults.note(rows.unreadable.keys().copied(), |row| Error::invalid(&rows.unreadable[&row].0));
+        let mut lost_key = None;
         for (place, column) in given.iter().enumerate() {
-            values.push(self.accept_column(place, *column, &deletes, &mut fault).map_err(in_source)?);
+            let (column, first_lost) = self.accept_column(place, *column, &deletes, &mut faults).map_err(in_source)?;
+            lost_key = lost_key.into_iter().chain(first_lost.filter(|_| schema.key_places().contains(&place))).min();
+            values.push(column);
         }
         let positions = match schema.sequence_place().filter(|_| self.operation != Operation::Delete) {
-            Some(place) => Some(self.positions(place, &values[place], &mut fault)?),
+            Some(place) => Some(self.positions(place, &values[place], &mut faults)?),
             None => None,
         };
-        if let Some((row, error)) = fault.0 {
-            return Err(error.at(rows.origin().place(rows.number(row))));
-        }
-        let keys = key::encode(&schema.key_places().iter().map(|&place| values[place].clone()).collect::<Vec<_>>())?;
-        let place = |row| origin << NUMBER_BITS | (rows.number(row) % (1 << NUMBER_BITS));
-        let places = matches!(self.operation, Operation::Sync | Operation::Import)
-            .then(|| UInt64Array::from_iter_values((0..len).map(place)));
         let unsent = if self.partial { self.unsent(rows, &given)? } else { Vec::new() };
-        Ok(Chunk::new(
-            keys,
-            UInt8Array::from_iter_values(deletes.iter().map(u8::from)),
-            positions,
-            places,
-            values,
-            unsent,
-        ))
+        let mut findings = self.apply_checks(&values, &!&deletes, &unsent, &mut faults)?;
+        let at_row = |row: usize, error: &Error| error.clone().at(rows.origin().place(rows.number(row)));
+        match (faults.by_row.first_key_value(), lost_key) {
+            (Some((&row, error)), _) if !self.sets_aside => return Err(at_row(row, error)),
+            (_, Some(row)) if self.operation == Operation::Sync => {
+                let cause =
+                    format_args!("{}; a sync cannot set aside a row whose key it cannot read", faults.by_row[&row]);
+                return Err(at_row(row, &Error::new(faults.by_row[&row].kind(), cause)));
+            }
+            _ => findings.rejections = faults.by_row.iter().map(|(&row, error)| rejection(rows, row, error)).collect(),
+        }
+
+        let flags = (0..len).map(|row| if faults.by_row.contains_key(&row) { KEPT } else { deletes.value(row).into() });
+        let place = |row| origin << NUMBER_BITS | (rows.number(row) % (1 << NUMBER_BITS));
+        let places = (matches!(self.operation, Operation::Sync | Operation::Import)
+            || (self.partial && self.has_checks()))
+        .then(|| UInt64Array::from_iter_values((0..len).map(place)));
+        // The key of a row that is about to go may be NULL, and any other will do for it.
+        let key_columns = schema.key_places().iter().map(|&place| without_nulls(&values[place]));
+        let keys = key::encode(&key_columns.collect::<Result<Vec<_>>>()?)?;
+        Ok((Chunk::new(keys, UInt8Array::from_iter_values(flags), positions, places, values, unsent), findings))
+    }
+
+    /// A restore brings back rows that may be older than a rule.
+    fn has_checks(&self) -> bool {
+        !self.schema.definition().checks.is_empty() && self.operation != Operation::Restore
+    }
+
+    /// What a partial upsert leaves unsent is judged later, once it is filled.
+    fn apply_checks(
+        &self,
+        values: &[ArrayRef],
+        written: &BooleanBuffer,
+        unsent: &[BooleanArray],
+        faults: &mut Faults,
+    ) -> Result<Findings> {
+        let mut findings = Findings::default();
+        if self.has_checks() {
+            let readable = faults.sound(written);
+            let judged =
+                |check: &Check| unsent.get(check.place).map_or(readable.clone(), |own| &readable & &!own.values());
+            findings.apply_checks(&self.schema, values, judged, faults)?;
+            if !self.partial {
+                findings.apply_warnings(&self.schema, values, &faults.sound(written))?;
+            }
+        }
+        Ok(findings)
     }
 
     fn identifies_rows(&self, place: usize) -> bool {
@@ -154,6 +213,11 @@ impl Intake {
             if absent().next().is_some() && !self.partial {
                 message += &format!(", and the input lacks {}", names(&mut absent()));
             }
+            if let ([(_, name)], true) = (&unknown[..], self.partial) {
+                message.extend(
+                    did_you_mean(name, absent().map(|place| schema.name(place))).map(|help| format!("; {help}")),
+                );
+            }
             let gone: Vec<_> = absent().filter(|_| !self.partial).map(|place| (place, schema.name(place))).collect();
             return Err(Error::unknown_column(message, likely_renames(gone, unknown)));
         } else if absent().any(|place| self.identifies_rows(place)) {
@@ -167,53 +231,44 @@ impl Intake {
         Err(Error::new(kind, message))
     }
 
+    /// Also gives the first row that has no sound value in a column which needs one.
     fn accept_column(
         &self,
         place: usize,
         given: Option<&ArrayRef>,
         deletes: &BooleanBuffer,
-        fault: &mut FirstFault,
-    ) -> Result<ArrayRef> {
+        faults: &mut Faults,
+    ) -> Result<(ArrayRef, Option<usize>)> {
         let (schema, column_name) = (&self.schema, || format!("column {}", quoted(self.schema.name(place))));
-        let Some(given) = given else { return Ok(new_null_array(schema.data_type(place), deletes.len())) };
+        let Some(given) = given else { return Ok((new_null_array(schema.data_type(place), deletes.len()), None)) };
         let converted = convert(given, schema.ty(place), schema.zone()).map_err(|error| error.at(column_name()))?;
         let (values, is_needed) = (converted.values, self.identifies_rows(place));
-        fault.note(converted.misfits.into_iter().find(|&row| is_needed || !deletes.value(row)), |row| {
-            Error::misfit(
-                describe_misfit(given, row, schema.ty(place)),
-                schema.name(place),
-                !is_needed && !schema.ty(place).is_nested(),
-            )
-            .at(column_name())
+        faults.note(converted.misfits.iter().copied().filter(|&row| is_needed || !deletes.value(row)), |row| {
+            let can_widen = !is_needed && !schema.ty(place).is_nested();
+            Error::misfit(describe_misfit(given, row, schema.ty(place)), schema.name(place), can_widen)
+                .at(column_name())
         });
-        let most = if is_needed { MAX_KEY_BYTES } else { MAX_VALUE_BYTES };
-        let bytes = |row: usize| array_bytes(&values.slice(row, 1));
-        let too_long = || match values.data_type() {
-            DataType::Utf8 => values.as_string::<i32>().offsets().lengths().position(|len| len > most),
-            DataType::Binary => values.as_binary::<i32>().offsets().lengths().position(|len| len > most),
-            other if other.is_nested() && array_bytes(&values) > most => {
-                (0..values.len()).find(|&row| bytes(row) > most)
-            }
-            _ => None,
-        };
-        fault.note(too_long(), |_| {
-            let what = if is_needed { "key" } else { "value" };
+        let (what, most) = if is_needed { ("key", MAX_KEY_BYTES) } else { ("value", MAX_VALUE_BYTES) };
+        let too_long = rows_longer_than(&values, most);
+        faults.note(too_long.iter().copied(), |_| {
             Error::invalid(format_args!("{}: the {what} is over the limit of {most} bytes", column_name()))
         });
-        if is_needed && let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
-            let role = if schema.sequence_place() == Some(place) { "a sequence" } else { "a key" };
-            fault.note(nulls.iter().position(|is_valid| !is_valid), |_| {
-                Error::invalid(format_args!("{}: {role} cannot be NULL or empty", column_name()))
+        if !is_needed {
+            // A tombstone keeps nothing of the row that it came in.
+            return Ok(match deletes.count_set_bits() {
+                0 => (values, None),
+                _ => (arrow_select::nullif::nullif(&values, &BooleanArray::new(deletes.clone(), None))?, None),
             });
         }
-        if schema.key_places().contains(&place) || deletes.count_set_bits() == 0 || is_needed {
-            return Ok(values);
-        }
-        // A tombstone keeps nothing of the row that it came in.
-        Ok(arrow_select::nullif::nullif(&values, &BooleanArray::new(deletes.clone(), None))?)
+        let nulls: Vec<usize> = values.nulls().map_or(Vec::new(), |nulls| (!nulls.inner()).set_indices().collect());
+        let role = if schema.sequence_place() == Some(place) { "a sequence" } else { "a key" };
+        faults.note(nulls.iter().copied(), |_| {
+            Error::invalid(format_args!("{}: {role} cannot be NULL or empty", column_name()))
+        });
+        Ok((values, [converted.misfits, too_long, nulls].iter().filter_map(|rows| rows.first().copied()).min()))
     }
 
-    fn positions(&self, place: usize, sequence: &ArrayRef, fault: &mut FirstFault) -> Result<Int64Array> {
+    fn positions(&self, place: usize, sequence: &ArrayRef, faults: &mut Faults) -> Result<Int64Array> {
         let positions = self.schema.positions_of(sequence)?;
         let (latest, complaint) = match self.schema.has_integer_positions() {
             true => (i64::MAX, "is too large for a sequence"),
@@ -221,7 +276,7 @@ impl Intake {
         };
         let is_wrong =
             |row: &usize| sequence.is_valid(*row) && (positions.is_null(*row) || positions.value(*row) > latest);
-        fault.note((0..positions.len()).find(is_wrong), |row| {
+        faults.note((0..positions.len()).filter(is_wrong), |row| {
             let (name, value) = (quoted(self.schema.name(place)), quoted(&print_value(sequence, row)));
             Error::invalid(format_args!("column {name}: {value} {complaint}"))
         });

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use lalian_format::Version;
-use lalian_format::commits::{CommitRecord, Counts};
+use lalian_format::commits::CommitRecord;
 use lalian_format::inline::{InlineEvent, put_values};
 use lalian_format::log::Record;
 use lalian_format::marks::NewMarks;
 use lalian_format::segment::{Layout, array_bytes};
 
-use super::chunk::Chunk;
+use super::Profile;
+use super::chunk::{Chunk, KEPT};
+use super::findings::Findings;
 use super::intake::{Intake, Origins};
 pub(crate) use super::plan::Plan;
 use super::plan::Planner;
@@ -17,6 +19,8 @@ use super::rows::{Numbers, Rows};
 use super::sort::{Runs, Sorter, sort};
 use crate::compaction::flush::flush_in_turn;
 use crate::compaction::rewrite_marked;
+use crate::error::quoted;
+use crate::kernel::select;
 use crate::options::Size;
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::delta::Keys;
@@ -43,7 +47,7 @@ pub(crate) fn load(
     let (shared, state) = (turn.shared, turn.state().clone());
 
     check_request(&state, operation, options)?;
-    let commit = options.record(&state, operation)?;
+    let mut commit = options.record(&state, operation)?;
     let mut input = input.peekable();
     let evolved = evolve(&state.schema, &options.evolves_for(input.peek())?)?;
     let (schema, partial) = (evolved.as_ref().unwrap_or(&state.schema).clone(), options.partial);
@@ -52,9 +56,11 @@ pub(crate) fn load(
         operation,
         partial,
         allow_missing: options.allow_missing,
+        sets_aside: options.on_reject.is_some(),
         now_micros: commit.committed_at_micros,
     };
-    let (runs, origins) = sort_input(shared, &mut input, move |rows, origin| intake.accept(rows, origin))?;
+    let (runs, origins) =
+        sort_input(shared, &mut input, &mut commit, options, move |rows, origin| intake.accept(rows, origin))?;
 
     let (size, replaces_all) = (runs.size(), matches!(operation, Operation::Sync | Operation::Restore));
     let is_small = !replaces_all
@@ -62,7 +68,7 @@ pub(crate) fn load(
         && turn.takes_small_commits()
         && size.share_of(LARGEST_SMALL_COMMIT).max(size.share_of(shared.budget.slice)) <= 1.0;
     let blind = operation == Operation::Upsert
-        && !partial
+        && !(partial || options.dry_run)
         && state.schema.rules().upserts_blindly
         && state.version > Version(0);
     let base = match () {
@@ -72,9 +78,9 @@ pub(crate) fn load(
     };
     evolved.iter().try_for_each(|schema| check_stored_values(&base, schema, shared.budget))?;
     let base = evolved.as_ref().map_or(base.clone(), |schema| base.with_schema(schema));
-    let planner =
-        Planner { base: base.clone(), operation, version: commit.version, time: commit.time, partial, blind, origins };
-    let commit = CommitRecord { counts: Counts { blind, ..Counts::default() }, ..commit };
+    let (version, time, options_copy) = (commit.version, commit.time, options.clone());
+    let planner = Planner { base: base.clone(), operation, version, time, options: options_copy, blind, origins };
+    commit.counts.blind = blind;
     if is_small {
         let plan = planner.plan(runs.merge(&KeyRange::default())?, &KeyRange::default())?;
         return commit_small(turn, commit, plan, options);
@@ -83,7 +89,7 @@ pub(crate) fn load(
     runs.add_to(&mut slicer);
     slicer.add_segments(base.current_segments().iter().filter(|_| replaces_all))?;
     let slices = slicer.cut(if size.rows >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 });
-    let plans = pipeline::map(slices.into_iter().map(Ok), shared.budget.threads, move |slice| {
+    let plans = pipeline::map(shared.options.tracked("writing", slices), shared.budget.threads, move |slice| {
         planner.plan(runs.merge(&slice)?, &slice)
     });
     let definition = evolved.map(|schema| schema.definition().clone());
@@ -100,6 +106,7 @@ pub(crate) fn base_to_build_on(turn: &mut Turn, options: &WriteOptions) -> Resul
 
 fn commit_small(turn: &mut Turn, mut commit: CommitRecord, plan: Plan, options: &WriteOptions) -> Result<Commit> {
     commit.counts += plan.counts;
+    plan.findings.report(&mut commit, options)?;
     let (schema, mut rows, mut values) = (&turn.state().schema, Vec::new(), Vec::new());
     for stored in plan.rows.iter() {
         for (row, stamp) in stored.stamps.iter().enumerate() {
@@ -112,15 +119,16 @@ fn commit_small(turn: &mut Turn, mut commit: CommitRecord, plan: Plan, options: 
     if !options.dry_run {
         turn.commit_small(commit.clone(), rows)?;
     }
-    Ok(Commit::new(commit))
+    Ok(Commit::with_profile(commit, plan.profile))
 }
 
 fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> Result<()> {
     if options.partial && operation != Operation::Upsert {
         return Err(Error::invalid(format_args!("a {operation} cannot be partial")));
     }
-    if options.max_delete_percent.is_some_and(|percent| !(0.0..=100.0).contains(&percent)) {
-        return Err(Error::invalid("the limit on deletes is a percentage, from 0 to 100"));
+    if options.max_delete_percent.iter().chain(&options.max_change_percent).any(|limit| !(0.0..=100.0).contains(limit))
+    {
+        return Err(Error::invalid("a limit on deletes or changes is a percentage, from 0 to 100"));
     }
     if operation != Operation::Upsert && base.schema.has_integer_positions() {
         return Err(Error::invalid(format_args!(
@@ -134,7 +142,9 @@ fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> R
 pub(super) fn sort_input(
     shared: &Shared,
     input: &mut dyn Iterator<Item = Result<Rows>>,
-    accept: impl Fn(&Rows, u64) -> Result<Chunk> + Send + Sync + 'static,
+    commit: &mut CommitRecord,
+    options: &WriteOptions,
+    accept: impl Fn(&Rows, u64) -> Result<(Chunk, Findings)> + Send + Sync + 'static,
 ) -> Result<(Runs, Origins)> {
     let (mut origins, mut rows_so_far, limit) = (Origins::default(), 0, shared.budget.slice);
     let pieces = input.map(|rows| {
@@ -154,9 +164,18 @@ pub(super) fn sort_input(
             .map(move |start| (rows.slice(start, step.min(size.rows - start)), origin)))
     });
     let mut sorter = Sorter::new(shared);
-    let sort_piece = move |(rows, origin): (Rows, u64)| sort(accept(&rows, origin)?);
-    for run in pipeline::map(pipeline::flatten(pieces), shared.budget.threads, sort_piece) {
-        sorter.push(run?)?;
+    let keeps_keys = commit.operation == Operation::Sync;
+    let sort_piece = move |(rows, origin): (Rows, u64)| {
+        let (mut chunk, findings) = accept(&rows, origin)?;
+        if !findings.rejections.is_empty() && !keeps_keys {
+            chunk.arrays = select::filter(&chunk.arrays, chunk.deletes().iter().map(|&flag| flag != KEPT).collect())?;
+        }
+        Ok((sort(chunk)?, findings))
+    };
+    for piece in pipeline::map(pipeline::flatten(pieces), shared.budget.threads, sort_piece) {
+        let (run, findings) = piece?;
+        findings.report(commit, options)?;
+        sorter.push(run)?;
     }
     Ok((sorter.finish(), origins))
 }
@@ -174,11 +193,13 @@ pub(crate) fn carry_out(
     let mut sink = Sink::new(shared, &base.schema, &drafts);
     // A first load is the base, however small it is.
     sink.add_rowset(shared.budget.segment, base.segments.is_empty().then_some(Layout::Dense));
-    let (mut closed, mut current_rows) = (RowSet::default(), 0);
+    let (mut closed, mut current_rows, mut profile) = (RowSet::default(), 0, Profile::default());
     for plan in plans {
         let plan = plan?;
         commit.counts += plan.counts;
         current_rows += plan.current_rows;
+        plan.findings.report(&mut commit, options)?;
+        profile.add(plan.profile);
         if !options.dry_run {
             closed.extend(plan.closed.into_iter().filter(|_| rules.closes_on_write));
             plan.rows.map_or(Ok(()), |rows| sink.push(0, rows))?;
@@ -186,6 +207,7 @@ pub(crate) fn carry_out(
     }
     if commit.operation == Operation::Sync {
         check_deletes(commit.counts.deleted, current_rows, options.max_delete_percent)?;
+        options.max_change_percent.map_or(Ok(()), |limit| check_changes(&commit, current_rows, limit, &profile))?;
     }
     if !options.dry_run {
         let marks = closed
@@ -197,7 +219,22 @@ pub(crate) fn carry_out(
         }
         turn.commit(record, &drafts)?;
     }
-    Ok(Commit::new(commit))
+    Ok(Commit::with_profile(commit, profile))
+}
+
+fn check_changes(commit: &CommitRecord, current_rows: u64, limit: f64, profile: &Profile) -> Result<()> {
+    let changed = commit.counts.updated + commit.counts.deleted;
+    if 100.0 * changed as f64 <= limit * current_rows as f64 {
+        return Ok(());
+    }
+    let share = 100.0 * changed as f64 / current_rows as f64;
+    let cause =
+        profile.sole_cause().map(|name| format!("; column {} alone causes nearly all the updates", quoted(name)));
+    let message = format_args!(
+        "the sync would update or delete {changed} of {current_rows} rows ({share:.1}%), and the limit is {limit}%{}",
+        cause.unwrap_or_default()
+    );
+    Err(Error::new(ErrorKind::TooManyChanges, message))
 }
 
 fn check_deletes(deleted: u64, current_rows: u64, limit_percent: Option<f64>) -> Result<()> {

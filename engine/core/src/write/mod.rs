@@ -2,14 +2,19 @@
 
 mod chunk;
 mod fill;
+mod findings;
 pub(crate) mod import;
 mod intake;
 pub(crate) mod load;
 mod options;
 mod plan;
+mod profile;
 mod rows;
 mod sort;
 
+pub use self::findings::Rejection;
 pub use self::import::ImportOptions;
 pub use self::options::WriteOptions;
+pub(crate) use self::profile::Profile;
+pub use self::profile::{CellChange, ColumnChanges};
 pub use self::rows::{IntoRows, Rows};

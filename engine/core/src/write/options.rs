@@ -2,13 +2,16 @@ use lalian_format::Position;
 use lalian_format::commits::{CommitRecord, Counts};
 
 use crate::error::quoted;
+use crate::progress::Callback;
 use crate::spec::column_type;
 use crate::storage::state::State;
 use crate::text::{MICROS_PER_DAY, now_micros};
-use crate::{ColumnType, Commit, Error, Operation, Result, Rows, Value};
+use crate::{ColumnType, Commit, Error, Operation, Rejection, Result, Rows, Value};
 
 /// How far ahead of the clock a time may lie. A mistyped year would otherwise block every later write.
 pub(crate) const MOST_MICROS_AHEAD: i64 = MICROS_PER_DAY;
+
+type OnReject = dyn Fn(&Rejection) -> Result<()> + Send + Sync;
 
 /// The settings of one write.
 #[derive(Debug, Clone, Default)]
@@ -24,6 +27,8 @@ pub struct WriteOptions {
     pub(crate) partial: bool,
     pub(crate) allow_missing: bool,
     pub(crate) max_delete_percent: Option<f64>,
+    pub(crate) max_change_percent: Option<f64>,
+    pub(crate) on_reject: Option<Callback<OnReject>>,
 }
 
 impl WriteOptions {
@@ -102,6 +107,22 @@ impl WriteOptions {
     /// For a sync: the share of the current rows that it may delete. The default is 20, or 50 under 500 rows.
     pub fn max_delete_percent(mut self, percent: f64) -> Self {
         self.max_delete_percent = Some(percent);
+        self
+    }
+
+    /// For a sync: the share of the current rows that it may update or delete. By default there is no limit.
+    pub fn max_change_percent(mut self, percent: f64) -> Self {
+        self.max_change_percent = Some(percent);
+        self
+    }
+
+    /// Gives `set_aside` each row that fails a check or has a value that does not fit, and writes the rest.
+    /// By default such a row refuses the write.
+    ///
+    /// A sync keeps the current row of such a key, and is refused if the key itself cannot be read. The calls come
+    /// before the commit, which an error from one of them stops.
+    pub fn on_reject(mut self, set_aside: impl Fn(&Rejection) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.on_reject = Some(Callback(std::sync::Arc::new(set_aside)));
         self
     }
 

@@ -8,8 +8,10 @@ use lalian_format::index::Stamp;
 use lalian_format::segment::StoredRows;
 use lalian_format::{Position, Version, fingerprint};
 
-use super::chunk::Chunk;
+use super::Profile;
+use super::chunk::{Chunk, KEPT};
 use super::fill::{InForce, fill};
+use super::findings::{Faults, Findings, Rejection};
 use super::intake::Origins;
 use crate::fetch::{self, Fetched};
 use crate::kernel::compare::mark_differences;
@@ -18,7 +20,11 @@ use crate::kernel::select;
 use crate::slices::KeyRange;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where};
-use crate::{Error, Operation, Result};
+use crate::{Error, Operation, Result, WriteOptions};
+use arrow_buffer::BooleanBuffer;
+
+/// The updates of a slice that are compared column by column, unless it is a dry run.
+const PROFILED_UPDATES: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -28,6 +34,8 @@ pub(crate) struct Plan {
     pub(crate) counts: Counts,
     /// How many keys of the slice had a row. Only a sync counts them.
     pub(crate) current_rows: u64,
+    pub(crate) findings: Findings,
+    pub(crate) profile: Profile,
 }
 
 pub(super) struct Planner {
@@ -36,7 +44,7 @@ pub(super) struct Planner {
     /// The commit that is being made.
     pub(super) version: Version,
     pub(super) time: Position,
-    pub(super) partial: bool,
+    pub(super) options: WriteOptions,
     pub(super) blind: bool,
     pub(super) origins: Origins,
 }
@@ -65,8 +73,25 @@ struct Matched {
     chunk: Chunk,
     /// Where each key's rows start.
     starts: Vec<u32>,
+    keys: BinaryArray,
     /// Each key's last event, if it is open.
     lasts: Vec<Option<Event>>,
+}
+
+impl Matched {
+    /// Only the rows of `kept`, and the keys that still have any.
+    fn retain(self, kept: BooleanBuffer) -> Result<Self> {
+        let (mut starts, mut keys) = (vec![0], Vec::new());
+        for (own, key) in self.starts.windows(2).zip(0..) {
+            if let rows @ 1.. = (own[0]..own[1]).filter(|&row| kept.value(row as usize)).count() as u32 {
+                starts.push(starts[keys.len()] + rows);
+                keys.push(key);
+            }
+        }
+        let lasts = keys.iter().map(|&key| self.lasts[key as usize]).collect();
+        let chunk = Chunk { arrays: select::filter(&self.chunk.arrays, kept)? };
+        Ok(Self { chunk, starts, keys: take_keys(&self.keys, keys.into_iter())?, lasts })
+    }
 }
 
 impl Planner {
@@ -97,7 +122,7 @@ impl Planner {
             () => (self.present().look_up(&self.base, &keys)?, None),
         };
         let rows = input
-            .map(|(chunk, starts)| self.plan_input(Matched { chunk, starts, lasts }, &keys, &mut plan))
+            .map(|(chunk, starts)| self.plan_input(Matched { chunk, starts, keys, lasts }, &mut plan))
             .transpose()?;
         plan.rows = match (rows.flatten(), tombstones) {
             (Some(rows), Some(tombstones)) => Some(merge_rows([rows, tombstones])?),
@@ -147,13 +172,24 @@ impl Planner {
         Stamp { version: self.version, position, end, fingerprint, tombstone }
     }
 
-    fn plan_input(&self, mut input: Matched, keys: &BinaryArray, plan: &mut Plan) -> Result<Option<StoredRows>> {
+    fn plan_input(&self, mut input: Matched, plan: &mut Plan) -> Result<Option<StoredRows>> {
         let (base, width) = (&*self.base, self.base.schema.width());
+        if input.chunk.deletes().contains(&KEPT) {
+            let kept = input.chunk.deletes().iter().map(|&flag| flag != KEPT).collect();
+            input = input.retain(kept)?;
+        }
         if self.replaces_all() {
             self.refuse_differing_duplicates(&input)?;
         }
         input.chunk = by_position(input.chunk, &input.starts)?;
-        let (candidates, earlier) = self.candidates(&mut input, keys)?;
+        let (candidates, earlier) = loop {
+            let placed = self.candidates(&mut input)?;
+            match self.check_filled(&input.chunk, &mut plan.findings)? {
+                // A row that is set aside fills no other, so the rest are filled again.
+                Some(sound) => input = input.retain(sound)?,
+                None => break placed,
+            }
+        };
         let Matched { chunk, lasts, .. } = &input;
         plan.counts.rows = chunk.len() as u64;
         plan.counts.duplicates = (chunk.len() - candidates.len()) as u64;
@@ -201,6 +237,12 @@ impl Planner {
             Some(all) => rows().map(|row| all[row as usize]).collect(),
             None => fingerprint::of_rows(base.schema.definition(), &columns),
         };
+        let mut updates = Vec::new();
+        let most_profiled = match () {
+            () if self.options.dry_run => usize::MAX,
+            () if !self.options.partial && 2 * events.len() >= candidates.len() => PROFILED_UPDATES,
+            () => 0,
+        };
         for (at, event) in events.iter().enumerate() {
             let (last, tombstone) = (lasts[event.key as usize].as_ref(), deletes[event.row as usize] == 1);
             let is_late = last.is_some_and(|last| event.position < last.stamp.position);
@@ -212,17 +254,46 @@ impl Planner {
                 plan.counts.inserted += u64::from(!had_row && !tombstone);
                 plan.counts.updated += u64::from(had_row && !tombstone);
                 plan.counts.deleted += u64::from(had_row && tombstone);
+                if had_row && !tombstone && updates.len() < most_profiled {
+                    updates.extend(last.map(|last| (last.slot(), event.row)));
+                }
             }
             stamps.push(self.stamp(event.position, tombstone, fingerprints[at], is_last));
+        }
+        if self.options.dry_run || updates.len() > 1 {
+            plan.profile = Profile::of(base, chunk.keys(), values, &updates)?;
         }
         let keys = if events.len() == chunk.len() { chunk.keys().clone() } else { take_keys(chunk.keys(), rows())? };
         Ok(Some(StoredRows { columns, keys, stamps }))
     }
 
+    /// Judges the rows of a partial upsert, now that they are filled. If it sets any aside, it returns the others.
+    fn check_filled(&self, chunk: &Chunk, findings: &mut Findings) -> Result<Option<BooleanBuffer>> {
+        let schema = &self.base.schema;
+        if !self.options.partial || schema.definition().checks.is_empty() {
+            return Ok(None);
+        }
+        let (values, sets_aside) = (chunk.values(schema.width()), self.options.on_reject.is_some());
+        let (written, mut faults) =
+            (chunk.deletes().iter().map(|&flag| flag == 0).collect::<BooleanBuffer>(), Faults::new(sets_aside));
+        findings.apply_checks(schema, values, |_| written.clone(), &mut faults)?;
+        for (&row, error) in &faults.by_row {
+            if !sets_aside {
+                return Err(error.clone().at(self.origins.describe(chunk.place(row))));
+            }
+            let columns = schema.columns().map(|(name, _)| name).zip(values);
+            findings.rejections.push(Rejection::new(self.origins.find(chunk.place(row)), error, columns, row));
+        }
+        match faults.by_row.is_empty() {
+            true => findings.apply_warnings(schema, values, &written).map(|()| None),
+            false => Ok(Some(faults.sound(&BooleanBuffer::new_set(chunk.len())))),
+        }
+    }
+
     /// Places each row, fills it if it is partial, and keeps the last at each position.
     /// Also returns the stored events that late rows meet at their own position.
-    fn candidates(&self, input: &mut Matched, keys: &BinaryArray) -> Result<(Vec<Candidate>, Vec<Event>)> {
-        let Matched { chunk, starts, lasts } = &*input;
+    fn candidates(&self, input: &mut Matched) -> Result<(Vec<Candidate>, Vec<Event>)> {
+        let Matched { chunk, starts, keys, lasts } = &*input;
         let (base, own_position, deletes) = (&*self.base, chunk.positions(), chunk.deletes());
         let is_spliced = own_position.is_some() && !self.replaces_all();
         let is_late = |key: &usize| {
@@ -253,7 +324,7 @@ impl Planner {
                     _ => Rival::Last,
                 };
                 let previous = candidates.last().filter(|previous| previous.key == key as u32).copied();
-                if self.partial {
+                if self.options.partial {
                     let previous = previous.filter(|p| stored.is_none_or(|stored| stored.stamp.position <= p.position));
                     in_force.push(match (previous, stored) {
                         _ if deletes[row as usize] == 1 => InForce::Nothing,
@@ -269,7 +340,7 @@ impl Planner {
             }
         }
         drop(own_position);
-        if self.partial {
+        if self.options.partial {
             fill(base, &mut input.chunk, &in_force)?;
         }
         Ok((candidates, earlier))

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,6 +23,8 @@ pub struct Rows {
     pub(crate) batch: RecordBatch,
     pub(crate) deletes: Option<BooleanArray>,
     pub(crate) unsent: Vec<(String, BooleanArray)>,
+    /// By row: what is wrong with it, and its text.
+    pub(crate) unreadable: BTreeMap<usize, (String, String)>,
     pub(crate) source: Option<Arc<str>>,
     pub(crate) numbers: Numbers,
 }
@@ -38,7 +41,14 @@ pub(crate) enum Numbers {
 impl Rows {
     /// Rows to be written as they are.
     pub fn new(batch: RecordBatch) -> Self {
-        Self { batch, deletes: None, unsent: Vec::new(), source: None, numbers: Numbers::Running }
+        Self {
+            batch,
+            deletes: None,
+            unsent: Vec::new(),
+            unreadable: BTreeMap::new(),
+            source: None,
+            numbers: Numbers::Running,
+        }
     }
 
     /// For an upsert: the rows that are `true` here delete their keys.
@@ -50,6 +60,13 @@ impl Rows {
     /// For a partial upsert: the rows that are `true` here do not give `column`, and so keep its value.
     pub fn unsent(mut self, column: impl Into<String>, rows: BooleanArray) -> Self {
         self.unsent.push((column.into(), rows));
+        self
+    }
+
+    /// Says that `row`, whose `text` was read in vain, refuses the write or is set aside, as if it did not fit.
+    /// Its key should be NULL unless it is beyond doubt.
+    pub fn unreadable(mut self, row: usize, reason: impl Into<String>, text: impl Into<String>) -> Self {
+        self.unreadable.entry(row).or_insert((reason.into(), text.into()));
         self
     }
 
@@ -69,6 +86,9 @@ impl Rows {
     /// A time with no zone is read in that of its column.
     pub fn convert(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         self.check_lengths()?;
+        if let Some((&row, (reason, _))) = self.unreadable.first_key_value() {
+            return Err(Error::invalid(reason).at(self.origin().place(self.number(row))));
+        }
         let names = self.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
         let find = |field: &FieldRef| {
             find_name(names.clone(), field.name()).ok_or_else(|| no_such_column(field.name(), names.clone()))
@@ -101,7 +121,8 @@ impl Rows {
     pub(crate) fn check_lengths(&self) -> Result<()> {
         let flags = self.deletes.iter().chain(self.unsent.iter().map(|(_, rows)| rows)).map(BooleanArray::len);
         let lines = if let Numbers::Lines(lines) = &self.numbers { Some(lines.len()) } else { None };
-        match flags.chain(lines).find(|&len| len != self.batch.num_rows()) {
+        let rows_implied = self.unreadable.keys().next_back().map(|last| self.batch.num_rows().max(last + 1));
+        match flags.chain(lines).chain(rows_implied).find(|&len| len != self.batch.num_rows()) {
             Some(len) => {
                 Err(Error::invalid(format_args!("{len} flags or lines came with {} rows", self.batch.num_rows())))
             }
@@ -114,6 +135,11 @@ impl Rows {
             batch: self.batch.slice(start, len),
             deletes: self.deletes.as_ref().map(|deletes| deletes.slice(start, len)),
             unsent: self.unsent.iter().map(|(name, rows)| (name.clone(), rows.slice(start, len))).collect(),
+            unreadable: self
+                .unreadable
+                .range(start..start + len)
+                .map(|(row, own)| (row - start, own.clone()))
+                .collect(),
             source: self.source.clone(),
             numbers: match &self.numbers {
                 Numbers::Running => Numbers::Running,
@@ -146,9 +172,9 @@ fn zone_of(data_type: &DataType) -> Option<&str> {
 }
 
 /// The source of some rows, and how it counts them.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Origin {
-    source: Option<Arc<str>>,
+    pub(crate) source: Option<Arc<str>>,
     has_lines: bool,
 }
 

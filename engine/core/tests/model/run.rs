@@ -289,7 +289,10 @@ impl Run {
         let rehearsal =
             self.random.bool().then(|| self.table.upsert(batches.clone(), &options.clone().dry_run(true)).unwrap());
         let commit = self.table.upsert(batches, &options).unwrap();
-        assert!(rehearsal.is_none_or(|dry| (dry.version(), dry.updated()) == (commit.version(), commit.updated())));
+        // A dry run always looks at the stored rows, which a write in merge-on-read may not.
+        assert!(rehearsal.is_none_or(
+            |dry| dry.version() == commit.version() && commit.updated().is_none_or(|n| Some(n) == dry.updated())
+        ));
         self.oracle.upsert(self.clock, inputs);
         commit
     }

@@ -11,6 +11,8 @@ use super::source::Source;
 /// Read beyond a block's size at first, in the hope that its last record ends there.
 const OVERSHOOT_BYTES: usize = 16 << 10;
 
+const LONGEST_HEAD_BYTES: usize = 4 << 20;
+
 pub(super) struct Block {
     pub(super) bytes: Vec<u8>,
     pub(super) source: Arc<str>,
@@ -34,8 +36,8 @@ impl Block {
 
     pub(super) fn text(&self) -> Result<&str> {
         std::str::from_utf8(&self.bytes).map_err(|error| {
-            let byte = self.bytes[error.valid_up_to()];
-            self.fault_at(error.valid_up_to(), format_args!("the byte {byte:#04X} is not UTF-8 text"))
+            let cause = "this is not text in the encoding of the lines before it: mend it, or name the right one with --encoding";
+            self.fault_at(error.valid_up_to(), cause)
         })
     }
 }
@@ -50,10 +52,9 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    pub(super) fn new(source: &Source, block_bytes: usize) -> Result<Self> {
+    pub(super) fn new(source: &Source, reader: Box<dyn Read + Send>, block_bytes: usize) -> Result<Self> {
         let pending = Block { bytes: Vec::new(), source: source.name.clone(), first_line: 1, line_end: b'\n' };
-        let mut blocks =
-            Self { source: source.clone(), reader: Box::new(source.file()?), pending, is_at_end: false, block_bytes };
+        let mut blocks = Self { source: source.clone(), reader, pending, is_at_end: false, block_bytes };
         blocks.fill(OVERSHOOT_BYTES)?;
         let head = &mut blocks.pending;
         if head.bytes.starts_with(b"\xEF\xBB\xBF") {
@@ -65,8 +66,29 @@ impl Blocks {
         Ok(blocks)
     }
 
-    pub(super) fn name(&self) -> &Arc<str> {
-        &self.source.name
+    /// What comes next, with a few whole lines unless they are very long, and whether that is all.
+    pub(super) fn head(&mut self) -> Result<(&Block, bool)> {
+        self.fill(OVERSHOOT_BYTES)?;
+        while !self.is_at_end
+            && self.pending.bytes.len() < LONGEST_HEAD_BYTES
+            && self.pending.count_lines(0..self.pending.bytes.len()) < 8
+        {
+            self.fill(2 * self.pending.bytes.len())?;
+        }
+        Ok((&self.pending, self.is_at_end))
+    }
+
+    pub(super) fn empty(&self) -> Block {
+        Block { bytes: Vec::new(), source: self.pending.source.clone(), ..self.pending }
+    }
+
+    pub(super) fn skip_lines(&mut self, lines: u64) -> Result<()> {
+        let (end, first) = (
+            |block: &Block, _| Ok(memchr::memchr(block.line_end, &block.bytes).map(|at| at + 1)),
+            self.pending.first_line,
+        );
+        while self.pending.first_line - first < lines && self.next(0, end)?.is_some() {}
+        Ok(())
     }
 
     fn fill(&mut self, len: usize) -> Result<()> {

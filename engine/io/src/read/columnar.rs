@@ -1,6 +1,7 @@
 //! Parquet and Arrow files, which bring their own types.
 
 use std::io::{BufReader, Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -25,8 +26,12 @@ const TASKS_IN_A_WHOLE_GROUP: usize = 4;
 const LEAST_CELL_BYTES: usize = 10;
 
 /// Runs a step of a decoder. Those have panicked on damaged files, so that too becomes an error that names the file.
-fn decoding<T, E: std::fmt::Display>(source: &Source, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let kind = if source.format == Format::Parquet { "Parquet" } else { "Arrow" };
+pub(super) fn decoding<T, E: std::fmt::Display>(source: &Source, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let kind = match source.format {
+        Format::Parquet => "Parquet",
+        Format::Arrow => "Arrow",
+        _ => "a workbook",
+    };
     let outcome = guarded(|| step().map_err(Error::invalid));
     outcome.map_err(|error| {
         let cause = if error.kind() == ErrorKind::Internal {
@@ -105,6 +110,12 @@ fn check_int96(source: &Source, metadata: &ArrowReaderMetadata, group: usize) ->
 fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader + Send>> {
     let (mut file, mut magic) = (source.file()?, Vec::new());
     (&file).take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(|cause| source.failed(&cause))?;
+    // A stream that was cut between two batches reads as a whole one, but for its end marker.
+    let mut end = [0; 8];
+    let _ = file.metadata().and_then(|about| file.read_exact_at(&mut end, about.len().saturating_sub(8)));
+    if magic != b"ARROW1" && end != *b"\xFF\xFF\xFF\xFF\0\0\0\0" {
+        return decoding(source, || Err("the stream has no end marker"));
+    }
     decoding(source, || match magic == b"ARROW1" {
         true => FileReader::try_new(BufReader::new(file), None)
             .map(|reader| Box::new(reader) as Box<dyn RecordBatchReader + Send>),
@@ -118,6 +129,12 @@ pub(super) fn schema(source: &Source) -> Result<SchemaRef> {
     } else {
         arrow_reader(source)?.schema()
     })
+}
+
+/// How many rows the file has, if it says.
+pub(super) fn row_count(source: &Source) -> Option<u64> {
+    let metadata = (source.format == Format::Parquet).then(|| parquet_metadata(source).ok())??;
+    metadata.metadata().file_metadata().num_rows().try_into().ok()
 }
 
 fn stream(source: &Source, mut reader: impl RecordBatchReader + Send + 'static) -> Stream<RecordBatch> {

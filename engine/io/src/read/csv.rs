@@ -1,153 +1,251 @@
 //! CSV and its kin. csv-core splits the cells. It takes any quoting, so the cutting into blocks, which must follow
 //! the quotes anyway, refuses what it would misread.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::ops::Range;
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
-use lalian::limits::MAX_COLUMNS;
 use lalian::{Error, Result};
 
 use super::blocks::{Block, Blocks};
+use super::header::{Header, Record, SAMPLED_ROWS};
 use super::text_batch::{Kind, TextBatch, TextColumn};
+use super::{ReadOptions, Target};
 
-#[derive(Clone)]
-pub(super) struct Parser {
+/// Hive's delimiter. Its files quote nothing.
+const HIVE: u8 = 1;
+const DELIMITERS: [(u8, &str); 5] =
+    [(b',', "commas"), (b'\t', "tabs"), (b';', "semicolons"), (b'|', "bars"), (HIVE, "Hive's delimiter")];
+
+#[derive(Debug, Clone, Copy)]
+struct Dialect {
     delimiter: u8,
+    /// Whether a space after a delimiter belongs to that.
+    is_spaced: bool,
+}
+
+pub(super) struct Parser {
+    dialect: Dialect,
     null: Vec<u8>,
-    names: Vec<String>,
+    header: Header,
+    /// How the file differs from plain CSV.
+    pub(super) notices: Vec<String>,
 }
 
 fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-/// The end of the first record that ends past `least`, or `None` if `block` is too short to tell.
-fn cut(block: &Block, is_whole: bool, least: usize, delimiter: u8) -> Result<Option<usize>> {
-    let (bytes, mut at) = (&block.bytes, 0);
-    let is_boundary = |byte: u8| byte == delimiter || is_line_end(byte);
-    loop {
-        let early =
-            bytes.get(at..least.min(bytes.len())).and_then(|early| memchr::memchr(b'"', early)).map(|found| at + found);
-        let from = at.max(least).min(bytes.len());
-        let Some(found) =
-            early.or_else(|| memchr::memchr3(b'"', b'\n', b'\r', &bytes[from..]).map(|found| from + found))
-        else {
-            return Ok(None);
-        };
-        at = found + 1;
-        if bytes[found] != b'"' {
-            return Ok(Some(at));
-        }
-        // A quote within a cell that did not begin with one is an ordinary character, as in `5" disk`.
-        let mut is_quoted = found == 0 || is_boundary(bytes[found - 1]);
-        while is_quoted {
-            let Some(quote) = memchr::memchr(b'"', &bytes[at..]) else {
-                return if is_whole {
-                    Err(block.fault_at(found, "a quote opens here and is never closed"))
-                } else {
-                    Ok(None)
-                };
-            };
-            at += quote + 1;
-            match bytes.get(at) {
-                Some(b'"') => at += 1,
-                Some(&next) if !is_boundary(next) => {
-                    return Err(block.fault_at(
-                        found,
-                        "text follows the closing quote of a cell; a quote inside one is written twice",
-                    ));
-                }
-                _ => is_quoted = false,
-            }
-        }
-    }
+fn cell_ranges(ends: &[usize]) -> impl Iterator<Item = Range<usize>> + Clone {
+    ends.iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end))
 }
 
-impl Parser {
-    /// Reads the header. There is always a block, so that a file of no rows still shows its columns.
-    pub(super) fn open(
-        mut blocks: Blocks,
-        delimiter: u8,
-        null: Option<&str>,
-    ) -> Result<(Arc<Self>, impl Iterator<Item = Result<Block>> + use<>)> {
-        let mut parser = Self { delimiter, null: null.unwrap_or_default().into(), names: Vec::new() };
-        let header = loop {
-            let Some(block) = blocks.next(0, |block, is_whole| cut(block, is_whole, 0, delimiter))? else {
-                return Err(Error::invalid(format_args!(
-                    "{} is empty: a CSV file has at least a header",
-                    blocks.name()
-                )));
-            };
-            block.text()?;
-            let mut names = Vec::new();
-            parser.for_each_record(&block, |_, cells, ends| {
-                names.extend(cell_ranges(ends).map(|cell| String::from_utf8_lossy(&cells[cell]).into_owned()));
-                Ok(())
-            })?;
-            if names.len() > MAX_COLUMNS {
-                let cause = format_args!("{} columns are over the limit of {MAX_COLUMNS}", names.len());
-                return Err(block.fault(block.first_line, cause));
-            }
-            if !names.is_empty() {
-                parser.names = names;
-                break block;
-            }
-        };
-        let least = blocks.block_bytes;
-        let mut next = move || blocks.next(least, |block, is_whole| cut(block, is_whole, least, delimiter)).transpose();
-        let first = next().unwrap_or(Ok(Block { bytes: Vec::new(), ..header }));
-        Ok((Arc::new(parser), [first].into_iter().chain(std::iter::from_fn(next))))
+impl Dialect {
+    /// Whether the quote at `at` opens a cell. Any other is an ordinary character, as in `5" disk`.
+    fn opens_cell(self, bytes: &[u8], at: usize) -> bool {
+        match bytes[..at] {
+            _ if self.delimiter == HIVE => false,
+            [.., before, b' '] if self.is_spaced => before == self.delimiter,
+            [.., before] => before == self.delimiter || is_line_end(before),
+            [] => true,
+        }
     }
 
-    /// Calls `visit` with each record's line, its cells end to end, and where each of them ends.
-    fn for_each_record(&self, block: &Block, mut visit: impl FnMut(u64, &[u8], &[usize]) -> Result<()>) -> Result<()> {
-        let mut reader = ReaderBuilder::new().delimiter(self.delimiter).build();
-        let (mut cells, mut ends) = (vec![0; 4096], vec![0; self.names.len() + 2]);
+    /// The end of the first record that ends past `least`, or `None` if `block` is too short to tell.
+    fn cut(self, block: &Block, is_whole: bool, least: usize) -> Result<Option<usize>> {
+        let (bytes, mut at) = (&block.bytes, 0);
+        loop {
+            let early = bytes.get(at..least.min(bytes.len())).and_then(|early| memchr::memchr(b'"', early));
+            let from = at.max(least).min(bytes.len());
+            let late = || memchr::memchr3(b'"', b'\n', b'\r', &bytes[from..]).map(|found| from + found);
+            let Some(found) = early.map(|found| at + found).or_else(late) else { return Ok(None) };
+            at = found + 1;
+            if bytes[found] != b'"' {
+                return Ok(Some(at));
+            }
+            let mut is_quoted = self.opens_cell(bytes, found);
+            while is_quoted {
+                let Some(quote) = memchr::memchr(b'"', &bytes[at..]) else {
+                    return if is_whole {
+                        Err(block.fault_at(found, "a quote opens here and is never closed"))
+                    } else {
+                        Ok(None)
+                    };
+                };
+                at += quote + 1;
+                match bytes.get(at) {
+                    Some(b'"') => at += 1,
+                    Some(&next) if next != self.delimiter && !is_line_end(next) => {
+                        let cause = "text follows the closing quote of a cell; a quote inside one is written twice";
+                        return Err(block.fault_at(found, cause));
+                    }
+                    _ => is_quoted = false,
+                }
+            }
+        }
+    }
+
+    fn without_spacing(self, bytes: &[u8]) -> Cow<'_, [u8]> {
+        let (mut is_quoted, mut has_just_closed) = (false, false);
+        let is_kept = |&(at, &byte): &(usize, &u8)| {
+            let toggles = byte == b'"' && (is_quoted || has_just_closed || self.opens_cell(bytes, at));
+            (is_quoted, has_just_closed) = (is_quoted ^ toggles, is_quoted && toggles);
+            is_quoted || byte != b' ' || at == 0 || bytes[at - 1] != self.delimiter
+        };
+        if self.is_spaced {
+            bytes.iter().enumerate().filter(is_kept).map(|(_, &byte)| byte).collect()
+        } else {
+            bytes.into()
+        }
+    }
+
+    /// Calls `visit` with each record's line, its text, its cells end to end, and where each of them ends,
+    /// until it returns `false`.
+    fn for_each_record(self, block: &Block, mut visit: impl FnMut(u64, &[u8], &[u8], &[usize]) -> bool) {
+        let mut reader = ReaderBuilder::new().delimiter(self.delimiter).quoting(self.delimiter != HIVE).build();
+        let (bytes, mut cells, mut ends) = (self.without_spacing(&block.bytes), vec![0; 4096], vec![0; 64]);
         // Only a reader's first input may start with a byte order mark, and this block is not the file's start.
         reader.read_record(b"\n", &mut cells, &mut ends);
         let (mut at, mut line, mut counted) = (0, block.first_line, 0);
         loop {
-            let start = at + block.bytes[at..].iter().take_while(|&&byte| is_line_end(byte)).count();
-            (line, counted) = (line + block.count_lines(counted..start), start);
+            let start = at + bytes[at..].iter().take_while(|&&byte| is_line_end(byte)).count();
+            (line, counted) =
+                (line + memchr::memchr_iter(block.line_end, &bytes[counted..start]).count() as u64, start);
             let (mut cells_len, mut ends_len) = (0, 0);
             loop {
                 let (outcome, read, written, ended) =
-                    reader.read_record(&block.bytes[at..], &mut cells[cells_len..], &mut ends[ends_len..]);
+                    reader.read_record(&bytes[at..], &mut cells[cells_len..], &mut ends[ends_len..]);
                 (at, cells_len, ends_len) = (at + read, cells_len + written, ends_len + ended);
                 match outcome {
                     ReadRecordResult::InputEmpty => {}
                     ReadRecordResult::OutputFull => cells.resize(2 * cells.len(), 0),
                     ReadRecordResult::OutputEndsFull => ends.resize(2 * ends.len(), 0),
-                    ReadRecordResult::Record => break visit(line, &cells, &ends[..ends_len])?,
-                    ReadRecordResult::End => return Ok(()),
+                    ReadRecordResult::Record
+                        if visit(line, &bytes[start..at], &cells[..cells_len], &ends[..ends_len]) =>
+                    {
+                        break;
+                    }
+                    ReadRecordResult::Record | ReadRecordResult::End => return,
                 }
             }
         }
     }
 
-    pub(super) fn parse(&self, block: &Block) -> Result<TextBatch> {
-        block.text()?;
-        let (rows, width) = (block.count_lines(0..block.bytes.len()) as usize + 1, self.names.len());
-        let rows = rows.min(block.bytes.len() / width + 1);
-        let mut columns: Vec<_> =
-            self.names.iter().map(|name| TextColumn::new(name, rows, block.bytes.len() / width)).collect();
-        let mut lines = Vec::with_capacity(rows);
-        self.for_each_record(block, |line, cells, ends| {
-            if ends.len() != width {
-                return Err(
-                    block.fault(line, format_args!("this row has {} cells, and the header has {width}", ends.len()))
-                );
+    /// The first records that are not blank. One that `block` may have cut short is left out.
+    fn sample(self, block: &Block, is_whole: bool) -> Vec<Record> {
+        let mut records = Vec::new();
+        self.for_each_record(block, |line, _, cells, ends| {
+            if !cells.trim_ascii().is_empty() {
+                records
+                    .push((line, cell_ranges(ends).map(|cell| String::from_utf8_lossy(&cells[cell]).into()).collect()));
             }
-            for (column, cell) in columns.iter_mut().zip(cell_ranges(ends)) {
-                column.push(Some(&cells[cell]).filter(|&cell| cell.len() != self.null.len() || cell != self.null));
-            }
-            lines.push(line);
-            Ok(())
-        })?;
-        TextBatch::new(block, columns, lines, Kind::Delimited)
+            records.len() <= SAMPLED_ROWS
+        });
+        records.truncate(if is_whole { usize::MAX } else { records.len().saturating_sub(1).max(1) });
+        records
     }
 }
 
-fn cell_ranges(ends: &[usize]) -> impl Iterator<Item = std::ops::Range<usize>> {
-    ends.iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end))
+impl Parser {
+    /// Detects the dialect and reads past the header. `usual` is the delimiter of the file's format.
+    pub(super) fn open(blocks: &mut Blocks, usual: u8, options: &ReadOptions, target: &Target) -> Result<Self> {
+        let mut declared = None;
+        if let [b's', b'e', b'p', b'=', delimiter, end, ..] = blocks.head()?.0.bytes[..]
+            && is_line_end(end)
+            && options.skip_lines.is_none()
+        {
+            declared = Some(delimiter).filter(|&own| own.is_ascii() && own != b'"' && !is_line_end(own));
+        }
+        blocks.skip_lines(options.skip_lines.unwrap_or(declared.is_some().into()))?;
+        let given = options.delimiter.or(declared);
+        let others = DELIMITERS.into_iter().map(|known| known.0).filter(|_| given.is_none());
+        let (head, is_whole) = blocks.head()?;
+        let reading = |delimiter: u8| {
+            let mut dialect = Dialect { delimiter, is_spaced: false };
+            let sample = dialect.sample(head, is_whole);
+            let header = Header::find(&sample, target, options)?;
+            let mut later = header.names.iter().skip(1).filter(|name| !name.is_empty()).peekable();
+            dialect.is_spaced = later.peek().is_some() && later.all(|name| name.starts_with(' ')) && !header.is_given;
+            let sample = if dialect.is_spaced { dialect.sample(head, is_whole) } else { sample };
+            Some((dialect, Header::find(&sample, target, options)?, sample))
+        };
+        let merit = |(_, header, sample): &(Dialect, Header, Vec<Record>)| {
+            let fitting = sample.iter().filter(|record| header.fault_of_width(record.1.len()).is_none()).count();
+            std::cmp::Reverse((header.has_key, header.columns().count(), fitting))
+        };
+        let Some((dialect, header, sample)) =
+            [given.unwrap_or(usual)].into_iter().chain(others).filter_map(reading).min_by_key(merit)
+        else {
+            return Err(Error::invalid(format_args!("{} is empty: a CSV file has at least a header", head.source)));
+        };
+        let header_line = sample[..header.records].last().map(|record| record.0);
+        header.check().map_err(|cause| head.fault(header_line.unwrap_or(1), cause))?;
+        let mut records_left = header.records;
+        while records_left > 0
+            && let Some(block) = blocks.next(0, |block, is_whole| dialect.cut(block, is_whole, 0))?
+        {
+            block.text()?;
+            records_left = records_left.saturating_sub(dialect.sample(&block, true).len());
+        }
+        let name = DELIMITERS.iter().find(|known| known.0 == dialect.delimiter).map(|known| known.1);
+        let between = name.filter(|_| dialect.delimiter != usual && options.delimiter.is_none());
+        let notices =
+            between.map(|name| format!("{name} between cells")).into_iter().chain(header.notice(&sample)).collect();
+        let null = options.null.as_deref().unwrap_or(if dialect.delimiter == HIVE { "\\N" } else { "" }).into();
+        Ok(Self { dialect, null, header, notices })
+    }
+
+    pub(super) fn delimiter(&self) -> u8 {
+        self.dialect.delimiter
+    }
+
+    /// There is always a block, so that a file of no rows still shows its columns.
+    pub(super) fn blocks(&self, mut blocks: Blocks) -> impl Iterator<Item = Result<Block>> + use<> {
+        let (least, dialect, empty) = (blocks.block_bytes, self.dialect, blocks.empty());
+        let mut next = move || blocks.next(least, |block, is_whole| dialect.cut(block, is_whole, least)).transpose();
+        [next().unwrap_or(Ok(empty))].into_iter().chain(std::iter::from_fn(next))
+    }
+
+    pub(super) fn parse(&self, block: &Block) -> Result<TextBatch> {
+        block.text()?;
+        let (header, width) = (&self.header, self.header.columns().count());
+        let rows = (block.count_lines(0..block.bytes.len()) as usize).min(block.bytes.len() / width.max(1)) + 1;
+        let mut columns: Vec<_> =
+            header.columns().map(|(_, name)| TextColumn::new(name, rows, block.bytes.len() / width)).collect();
+        let (mut lines, mut unreadable, is_all_named) =
+            (Vec::with_capacity(rows), Vec::new(), width == header.names.len());
+        self.dialect.for_each_record(block, |line, text, cells, ends| {
+            let given = |cell: Range<usize>| {
+                Some(&cells[cell]).filter(|&cell| cell.len() != self.null.len() || cell != self.null)
+            };
+            // Where the empty cell is not NULL, a full row of them is a row.
+            if cells.trim_ascii_start().is_empty()
+                && (ends.len() != width || self.null.is_empty())
+                && !text.starts_with(b"\"\"\n")
+            {
+                return true;
+            }
+            if is_all_named && ends.len() == width {
+                columns.iter_mut().zip(cell_ranges(ends)).for_each(|(column, cell)| column.push(given(cell)));
+            } else {
+                let all: Vec<_> = cell_ranges(ends).collect();
+                let mut strays = all.iter().zip(&header.names).enumerate().filter(|(_, (_, name))| name.is_empty());
+                let fault = header.fault_of_width(all.len()).or_else(|| {
+                    strays.find_map(|(at, (cell, _))| {
+                        header.fault_of_stray(at, &String::from_utf8_lossy(&cells[cell.clone()]))
+                    })
+                });
+                // The last cell of a row that is too short may be cut short too.
+                let sure = if fault.is_some() { header.sure_cells.min(all.len() - 1) } else { all.len() };
+                for (column, (at, _)) in columns.iter_mut().zip(header.columns()) {
+                    column.push(all[..sure].get(at).cloned().and_then(given));
+                }
+                unreadable
+                    .extend(fault.map(|cause| (lines.len(), cause, String::from_utf8_lossy(text).trim_end().into())));
+            }
+            lines.push(line);
+            true
+        });
+        Ok(TextBatch { unreadable, ..TextBatch::new(&block.source, columns, lines, Kind::Delimited)? })
+    }
 }

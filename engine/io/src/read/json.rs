@@ -1,4 +1,4 @@
-//! JSON lines. A number keeps its spelling, so that no digit is lost on the way to its column's type.
+//! JSON lines and arrays. A number keeps its spelling, so that no digit is lost on the way to its column's type.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use lalian::text::quoted;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::blocks::Block;
+use super::blocks::{Block, Blocks};
 use super::text_batch::{Cell, Kind, TextBatch, TextColumn};
 
 #[derive(serde::Deserialize)]
@@ -63,17 +63,17 @@ impl<'a> Cell<'a> {
 
 /// Follows JSON byte by byte, to tell its structure from the text in its strings.
 #[derive(Default)]
-pub(super) struct Nesting {
+struct Nesting {
     in_string: bool,
     is_escaped: bool,
     /// The arrays and objects that are open.
-    pub(super) depth: usize,
+    depth: usize,
 }
 
 impl Nesting {
     /// Returns whether `byte` is outside all strings.
     #[inline]
-    pub(super) fn step(&mut self, byte: u8) -> bool {
+    fn step(&mut self, byte: u8) -> bool {
         self.in_string ^= byte == b'"' && !self.is_escaped;
         self.is_escaped = byte == b'\\' && !self.is_escaped;
         match byte {
@@ -145,13 +145,19 @@ impl Columns {
         Ok(())
     }
 
+    fn add(&mut self, Object(fields): Object, line: u64) -> Result<(), String> {
+        fields.iter().enumerate().try_for_each(|(hint, (name, value))| self.set(hint, name, &Cell::of(value)?))?;
+        self.end_row(line);
+        Ok(())
+    }
+
     pub(super) fn end_row(&mut self, line: u64) {
         self.lines.push(line);
     }
 
     pub(super) fn finish(mut self, block: &Block) -> Result<TextBatch> {
         self.columns.iter_mut().for_each(|column| column.pad(self.lines.len(), self.kind));
-        TextBatch::new(block, self.columns, self.lines, self.kind)
+        TextBatch::new(&block.source, self.columns, self.lines, self.kind)
     }
 }
 
@@ -165,15 +171,71 @@ pub(super) fn lines(block: &Block) -> Result<impl Iterator<Item = (&str, u64)>> 
 }
 
 pub(super) fn parse(block: &Block) -> Result<TextBatch> {
-    let mut columns = Columns::new(Kind::Json);
+    let (mut columns, mut unreadable) = (Columns::new(Kind::Json), Vec::new());
     for (json, line) in lines(block)? {
-        let Object(fields) = serde_json::from_str(json).map_err(|error| block.fault(line, describe(&error)))?;
-        for (hint, (name, value)) in fields.iter().enumerate() {
-            Cell::of(value)
-                .and_then(|cell| columns.set(hint, name, &cell))
-                .map_err(|cause| block.fault(line, cause))?;
+        match serde_json::from_str(json) {
+            Ok(object) => columns.add(object, line).map_err(|cause| block.fault(line, cause))?,
+            Err(error) => {
+                unreadable.push((columns.lines.len(), describe(&error), json.to_owned()));
+                columns.end_row(line);
+            }
         }
-        columns.end_row(line);
+    }
+    // With no sound line there would be no column, and the lack of the key would hide the cause.
+    if let (Some((row, cause, _)), true) = (unreadable.first(), columns.columns.is_empty()) {
+        return Err(block.fault(columns.lines[*row], cause));
+    }
+    Ok(TextBatch { unreadable, ..columns.finish(block)? })
+}
+
+/// Reads past the opening bracket, if the file is one array.
+pub(super) fn open_array(blocks: &mut Blocks) -> Result<bool> {
+    let head = &blocks.head()?.0.bytes;
+    let end = head.trim_ascii_start().strip_prefix(b"[").map(|rest| head.len() - rest.len());
+    end.map_or(Ok(false), |end| blocks.next(0, |_, _| Ok(Some(end))).map(|_| true))
+}
+
+/// Blocks of whole items of an array that has been opened.
+pub(super) fn array_blocks(mut blocks: Blocks) -> impl Iterator<Item = Result<Block>> {
+    let (least, mut is_over) = (blocks.block_bytes, false);
+    let cut = move |block: &Block, is_whole: bool| {
+        let mut nesting = Nesting::default();
+        let ends_item =
+            |(at, &byte): (usize, &u8)| nesting.step(byte) && byte == b',' && nesting.depth == 0 && at >= least;
+        let end = block.bytes.iter().enumerate().position(ends_item);
+        match block.bytes.trim_ascii_end() {
+            [rest @ .., b']'] if end.is_none() && is_whole && nesting.depth == 0 => Ok(Some(rest.len() + 1)),
+            all if end.is_none() && is_whole => {
+                Err(block.fault_at(all.len(), "the array is not closed: the file may be cut short"))
+            }
+            _ => Ok(end.map(|comma| comma + 1)),
+        }
+    };
+    std::iter::from_fn(move || {
+        let block = (!is_over).then(|| blocks.next(least, cut).transpose())??;
+        is_over = block.as_ref().is_ok_and(|block| block.bytes.ends_with(b"]"));
+        Some(block)
+    })
+}
+
+pub(super) fn parse_items(block: &Block) -> Result<TextBatch> {
+    let (text, mut columns) = (block.text()?, Columns::new(Kind::Json));
+    let (mut rest, mut line, mut counted) = (text.trim_start(), block.first_line, 0);
+    while !matches!(rest, "" | "]") {
+        let start = text.len() - rest.len();
+        (line, counted) = (line + block.count_lines(counted..start), start);
+        let mut items = serde_json::Deserializer::from_str(rest).into_iter();
+        let item = items
+            .next()
+            .transpose()
+            .map_err(|error| block.fault(line + (error.line() as u64).saturating_sub(1), describe(&error)))?;
+        item.into_iter().try_for_each(|object| columns.add(object, line)).map_err(|cause| block.fault(line, cause))?;
+        rest = match rest[items.byte_offset()..].trim_start() {
+            "]" => "",
+            after => {
+                after.strip_prefix(',').ok_or_else(|| block.fault(line, "no comma follows this item"))?.trim_start()
+            }
+        };
     }
     columns.finish(block)
 }

@@ -3,12 +3,18 @@
 mod blocks;
 mod columnar;
 mod csv;
+mod encoding;
 mod events;
+mod header;
 mod infer;
 mod json;
 mod operations;
+mod options;
 mod source;
+mod spelling;
+mod text;
 mod text_batch;
+mod workbook;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -17,61 +23,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 use lalian::text::find_name;
-use lalian::{ColumnType, Error, ErrorKind, Options, Result, Rows, TableSchema, TableSpec, common_type, pipeline};
+use lalian::{ColumnType, Error, ErrorKind, Options, Result, Rows, TableSchema, TableSpec, common_type};
 
 use self::infer::Guess;
+pub use self::options::ReadOptions;
 use self::source::Source;
 pub(crate) use self::source::expand_folders;
+pub(crate) use self::text::Doubt;
 use self::text_batch::{Kind, TextBatch};
-use crate::Format;
-
-/// How to read input files. Each setting has a default that suits most of them.
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct ReadOptions {
-    format: Option<Format>,
-    delimiter: Option<u8>,
-    null: Option<String>,
-    op_column: Option<String>,
-}
-
-impl ReadOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The files' format. By default each file's first bytes, or else its extension, tell.
-    pub fn format(mut self, format: Format) -> Self {
-        self.format = Some(format);
-        self
-    }
-
-    /// The ASCII character between the cells of a CSV file.
-    pub fn delimiter(mut self, delimiter: u8) -> Self {
-        self.delimiter = Some(delimiter);
-        self
-    }
-
-    /// The only text that is NULL in a CSV file. By default that is the empty cell.
-    pub fn null(mut self, text: impl Into<String>) -> Self {
-        self.null = Some(text.into());
-        self
-    }
-
-    /// For an upsert: a column that is not stored, and says whether each row is written or deletes its key.
-    ///
-    /// In any letter case `d`, `delete`, `true` and `1` delete, and `c`, `i`, `u`, `r`, `create`, `insert`, `update`,
-    /// `upsert`, `false`, `0` and nothing write.
-    pub fn op_column(mut self, name: impl Into<String>) -> Self {
-        self.op_column = Some(name.into());
-        self
-    }
-
-    pub(crate) fn has_events(&self) -> bool {
-        self.format.is_some_and(Format::is_events)
-    }
-}
 
 /// The threads that read, and about how many bytes each takes at a time.
 #[derive(Debug, Clone, Copy)]
@@ -104,7 +63,7 @@ impl Target {
         }
     }
 
-    fn of_spec(spec: &TableSpec) -> Self {
+    pub(crate) fn of_spec(spec: &TableSpec) -> Self {
         Self {
             columns: spec.columns().to_vec(),
             key: spec.key_columns().to_vec(),
@@ -114,6 +73,10 @@ impl Target {
 
     fn column(&self, name: &str) -> Option<&(String, ColumnType)> {
         find_name(self.columns.iter().map(|column| column.0.as_str()), name).map(|place| &self.columns[place])
+    }
+
+    fn is_key(&self, name: &str) -> bool {
+        find_name(self.key.iter().map(String::as_str), name).is_some()
     }
 
     fn type_of(&self, name: &str) -> Option<&ColumnType> {
@@ -127,16 +90,14 @@ pub(crate) struct Input {
     sources: Vec<Source>,
     options: ReadOptions,
     effort: Effort,
+    machine: Options,
 }
 
 impl Input {
     pub(crate) fn open(files: &[PathBuf], options: &ReadOptions, machine: &Options) -> Result<Self> {
         let sources = files.iter().map(|path| Source::open(path, options.format)).collect::<Result<_>>()?;
-        let ((threads, task_bytes), mut options) = (machine.reader_budget(), options.clone());
-        if options.has_events() {
-            options.op_column = Some(events::OP_COLUMN.into());
-        }
-        Ok(Self { sources, options, effort: Effort { threads, task_bytes } })
+        let (threads, task_bytes) = machine.reader_budget();
+        Ok(Self { sources, options: options.clone(), effort: Effort { threads, task_bytes }, machine: machine.clone() })
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -150,47 +111,25 @@ impl Input {
         source::digest(&self.sources)
     }
 
-    /// `then` runs on the thread that parsed the batch.
-    fn text_batches<T: Send + 'static>(
-        &self,
-        source: &Source,
-        target: Arc<Target>,
-        then: impl Fn(TextBatch) -> Result<T> + Send + Sync + 'static,
-    ) -> Result<Stream<T>> {
-        let (blocks, threads) = (blocks::Blocks::new(source, self.effort.task_bytes / 2)?, self.effort.threads);
-        Ok(match source.format {
-            format @ (Format::Csv | Format::Tsv) => {
-                let delimiter = self.options.delimiter.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' });
-                let (parser, blocks) = csv::Parser::open(blocks, delimiter, self.options.null.as_deref())?;
-                Box::new(pipeline::map(blocks, threads, move |block| then(parser.parse(&block)?)))
-            }
-            Format::JsonLines => {
-                Box::new(pipeline::map(blocks.lines(), threads, move |block| then(json::parse(&block)?)))
-            }
-            format => Box::new(pipeline::map(blocks.lines(), threads, move |block| {
-                then(events::parse(&block, format, &target)?)
-            })),
-        })
-    }
-
     fn rows_of(
         &self,
         source: &Source,
         target: &Arc<Target>,
         seen_in_json: &Arc<Mutex<HashSet<String>>>,
     ) -> Result<Stream<Rows>> {
-        let (op_column, name) = (self.options.op_column.clone(), source.name.clone());
-        if source.format.is_binary() {
-            let mut next_row = 1;
+        let (op_column, name) = (self.options.flag_column().map(String::from), source.name.clone());
+        if source.format.is_typed() {
+            let (mut next_row, total, machine) = (1, columnar::row_count(source), self.machine.clone());
             return Ok(Box::new(columnar::batches(source, self.effort)?.map(move |batch| {
                 let (batch, first_row) = (batch?, next_row);
                 next_row += batch.num_rows() as u64;
+                machine.report_progress("reading", first_row, total.unwrap_or(u64::MAX))?;
                 let place = |row: usize| format!("{name}, row {}", first_row + row as u64);
                 Ok(operations::split_off(batch, op_column.as_deref(), &name, place)?.at_rows(name.clone(), first_row))
             })));
         }
         let (table, seen) = (target.clone(), seen_in_json.clone());
-        self.text_batches(source, target.clone(), move |mut batch| {
+        let batches = self.text_batches(source, target, self.effort.task_bytes / 2, move |mut batch| {
             if batch.kind != Kind::Delimited {
                 let given = batch.align(&table, op_column.as_deref())?;
                 seen.lock()
@@ -198,7 +137,8 @@ impl Input {
                     .extend(given.into_iter().filter(|_| batch.kind == Kind::Json));
             }
             batch.into_rows(op_column.as_deref())
-        })
+        });
+        Ok(batches?.0)
     }
 
     /// The rows of all the files.
@@ -222,7 +162,21 @@ impl Input {
 
     /// The columns of the first input, in the types that hold every value that any of `inputs` has for them.
     pub(crate) fn infer(inputs: &[&Self], spec: &TableSpec) -> Result<Vec<(String, ColumnType)>> {
-        let columns = Self::guess_all(inputs, Target::of_spec(spec), spec)?;
+        let target = Target::of_spec(spec);
+        let mut columns = Self::guess_all(inputs, target.clone(), spec)?;
+        let is_text = |(name, guess): &&(String, Guess)| {
+            !matches!(guess, Guess::NoValues | Guess::Stored(_))
+                && guess.clone().column_type(target.is_key(name)) == ColumnType::String
+        };
+        let texts: Vec<String> = columns.iter().filter(is_text).map(|column| column.0.clone()).collect();
+        // A fault in a survey comes again when its file is loaded, and a later day's must not stop the first.
+        let surveyed: Vec<_> =
+            inputs.iter().map(|input| input.surveyed(&target, Doubt::Columns(&texts)).ok().flatten()).collect();
+        if surveyed.iter().any(Option::is_some) {
+            let inputs: Vec<_> =
+                surveyed.iter().zip(inputs).map(|(surveyed, plain)| surveyed.as_ref().unwrap_or(plain)).collect();
+            columns = Self::guess_all(&inputs, target, spec)?;
+        }
         if let (Some(input), true) = (inputs.first(), columns.is_empty() && spec.columns().is_empty()) {
             return Err(Error::invalid(format_args!("{} has no rows to take columns from", input.describe())));
         }
@@ -281,8 +235,7 @@ impl Input {
                     Err(_) if number > 0 => continue,
                     found => found?,
                 };
-                let op_column =
-                    input.options.op_column.as_deref().and_then(|op| find_name(found.iter().map(|c| &*c.0), op));
+                let op_column = input.options.flag_column().and_then(|op| find_name(found.iter().map(|c| &*c.0), op));
                 op_column.into_iter().for_each(|place| drop(found.remove(place)));
                 let known = columns.len();
                 for (name, guess) in found {
@@ -301,7 +254,7 @@ impl Input {
     }
 
     fn guess(&self, source: &Source, target: &Arc<Target>, typed: &TableSpec) -> Result<Vec<(String, Guess)>> {
-        if source.format.is_binary() {
+        if source.format.is_typed() {
             let stored = |field: &Arc<Field>| {
                 let own =
                     TableSpec::from_arrow(&Schema::new([field.clone()])).map_err(|error| error.at(&source.name))?;
@@ -311,9 +264,8 @@ impl Input {
             return columnar::schema(source)?.fields().iter().map(stored).collect();
         }
         let (typed, table, mut columns) = (typed.clone(), target.clone(), Vec::<(String, Guess)>::new());
-        for found in self.text_batches(source, target.clone(), move |batch| {
-            Ok((batch.kind, infer::guess_columns(&batch, &typed, &table)))
-        })? {
+        let guess = move |batch: TextBatch| Ok((batch.kind, infer::guess_columns(&batch, &typed, &table)));
+        for found in self.text_batches(source, target, self.effort.task_bytes / 2, guess)?.0 {
             let (kind, found) = found?;
             for (place, (name, guess)) in found.into_iter().enumerate() {
                 let place = if kind == Kind::Delimited {

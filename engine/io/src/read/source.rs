@@ -3,20 +3,36 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use lalian::{Error, Result};
+use encoding_rs::{Encoding, UTF_8};
+use lalian::{Error, Options, Result};
 use tempfile::TempPath;
 use twox_hash::XxHash3_128;
 
+use super::encoding::{self, Transcoder};
+use super::spelling::Spelling;
+use super::workbook::Sheet;
+use super::{ReadOptions, Target};
 use crate::Format;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Compression {
+    Gzip,
+    Zstd,
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Source {
     /// What messages call it.
     pub(super) name: Arc<str>,
     pub(super) format: Format,
+    pub(super) compression: Option<Compression>,
+    /// The columns that are not spelled plainly, once a survey has found them.
+    pub(super) spellings: Arc<[(String, Spelling)]>,
     path: PathBuf,
+    /// What takes a pass over the file to learn.
+    learnt: Arc<(OnceLock<&'static Encoding>, OnceLock<Arc<Sheet>>)>,
     _spool: Option<Arc<TempPath>>,
 }
 
@@ -24,49 +40,127 @@ impl Source {
     pub(super) fn open(path: &Path, format: Option<Format>) -> Result<Self> {
         let is_stdin = path == Path::new("-");
         let name: Arc<str> = if is_stdin { "standard input".into() } else { path.to_string_lossy().into() };
-        let failed = |cause: io::Error| Error::io("read", Path::new(&*name), &cause);
+        let (spellings, learnt) = Default::default();
+        let mut source =
+            Self { name, format: Format::Csv, compression: None, spellings, path: path.into(), learnt, _spool: None };
         // Inference and the digest read a file more than once, which a pipe does not allow.
-        let spool = match is_stdin {
-            true => Some(spool(&mut io::stdin().lock())),
-            false if path.metadata().map_err(failed)?.is_file() => None,
-            false => Some(File::open(path).and_then(|mut pipe| spool(&mut pipe))),
-        };
-        let spool = spool.transpose().map_err(failed)?;
-        let (real_path, mut head) = (spool.as_deref().unwrap_or(path).to_owned(), Vec::new());
-        File::open(&real_path).and_then(|file| file.take(4096).read_to_end(&mut head)).map_err(failed)?;
-        let format = format.unwrap_or_else(|| detect(path, &head));
-        if format == Format::Table {
-            return Err(Error::invalid(format_args!(
-                "{name}: the format table is for people to read, and cannot be loaded"
-            )));
+        if is_stdin {
+            source.spool(io::stdin().lock())?;
+        } else if !path.metadata().map_err(|cause| source.failed(&cause))?.is_file() {
+            source.spool(source.file()?)?;
         }
-        Ok(Self { name, format, path: real_path, _spool: spool.map(Arc::new) })
+        source.compression = match source.head()?[..] {
+            [0x1F, 0x8B, ..] => Some(Compression::Gzip),
+            [0x28, 0xB5, 0x2F, 0xFD, ..] => Some(Compression::Zstd),
+            _ => None,
+        };
+        let inner_name = if source.compression.is_some() { &path.with_extension("") } else { path };
+        source.format = format.map_or_else(|| source.head().map(|head| detect(inner_name, &head)), Ok)?;
+        if source.format == Format::Table {
+            return Err(Error::invalid("the format table is for people to read, and cannot be loaded").at(&source.name));
+        }
+        if source.format.is_binary() && source.compression.is_some() {
+            source.spool(source.unpacked(source.file()?)?)?;
+            source.compression = None;
+        }
+        Ok(source)
+    }
+
+    fn spool(&mut self, mut bytes: impl Read) -> Result<()> {
+        let copy = tempfile::NamedTempFile::new().and_then(|mut file| io::copy(&mut bytes, &mut file).map(|_| file));
+        let copy = copy.map_err(|cause| self.failed(&cause))?.into_temp_path();
+        (self.path, self._spool) = (copy.to_owned(), Some(Arc::new(copy)));
+        Ok(())
     }
 
     pub(super) fn file(&self) -> Result<File> {
         File::open(&self.path).map_err(|cause| self.failed(&cause))
     }
 
+    fn unpacked(&self, file: impl Read + Send + 'static) -> Result<Box<dyn Read + Send>> {
+        Ok(match self.compression {
+            None => Box::new(file),
+            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file)),
+            Some(Compression::Zstd) => Box::new(zstd::Decoder::new(file).map_err(|cause| self.failed(&cause))?),
+        })
+    }
+
+    fn head(&self) -> Result<Vec<u8>> {
+        let mut head = Vec::new();
+        self.unpacked(self.file()?)?
+            .take(4096)
+            .read_to_end(&mut head)
+            .map(|_| head)
+            .map_err(|cause| self.failed(&cause))
+    }
+
+    pub(super) fn encoding(&self, options: &ReadOptions, target: &Target) -> Result<&'static Encoding> {
+        let given = options.encoding.as_deref().map(encoding::named).transpose()?;
+        if let Some(known) = self.learnt.0.get().copied().or(given) {
+            return Ok(known);
+        }
+        let guess = || {
+            let sample = encoding::sample(self.unpacked(self.file()?)?).map_err(|cause| self.failed(&cause))?;
+            let names = target.key.iter().chain(target.columns.iter().map(|column| &column.0)).map(String::as_str);
+            encoding::guess(&sample, &names.collect::<Vec<_>>()).map_err(|weak| {
+                let cause = "too little of its text is outside ASCII to be sure: name it with --encoding";
+                Error::invalid(format_args!("{} is not UTF-8, and may be {}, but {cause}", self.name, weak.name()))
+            })
+        };
+        encoding::of_head(&self.head()?).map_or_else(guess, Ok).map(|found| *self.learnt.0.get_or_init(|| found))
+    }
+
+    /// The text as UTF-8. It reports how far it has been read.
+    pub(super) fn text(&self, encoding: &'static Encoding, machine: &Options) -> Result<Box<dyn Read + Send>> {
+        let file = self.file()?;
+        let len = file.metadata().map_or(0, |about| about.len());
+        let bytes = self.unpacked(Tracked { file, done: 0, len, machine: machine.clone() })?;
+        Ok(if encoding == UTF_8 { bytes } else { Box::new(Transcoder::new(bytes, encoding)) })
+    }
+
+    pub(super) fn sheet(&self, options: &ReadOptions, target: &Target) -> Result<Arc<Sheet>> {
+        let open = || Sheet::open(self, options, target).map(|sheet| self.learnt.1.get_or_init(|| sheet.into()));
+        self.learnt.1.get().map_or_else(open, Ok).cloned()
+    }
+
     pub(super) fn failed(&self, cause: &io::Error) -> Error {
-        Error::io("read", Path::new(&*self.name), cause)
+        match (cause.get_ref().and_then(|inner| inner.downcast_ref::<Error>()), cause.raw_os_error()) {
+            (Some(stopped), _) => stopped.clone(),
+            (None, None) if self.compression.is_some() => Error::invalid(format_args!(
+                "{} cannot be unpacked, and may be damaged or cut short: {cause}",
+                self.name
+            )),
+            _ => Error::io("read", Path::new(&*self.name), cause),
+        }
     }
 }
 
-fn spool(pipe: &mut impl Read) -> io::Result<TempPath> {
-    let mut file = tempfile::NamedTempFile::new()?;
-    io::copy(pipe, &mut file).map(|_| file.into_temp_path())
+struct Tracked {
+    file: File,
+    done: u64,
+    len: u64,
+    machine: Options,
+}
+
+impl Read for Tracked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.machine.report_progress("reading", self.done, self.len).map_err(io::Error::other)?;
+        self.file.read(buffer).inspect(|&read| self.done += read as u64)
+    }
 }
 
 fn detect(path: &Path, head: &[u8]) -> Format {
-    let text = head.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(head).trim_ascii_start();
-    let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let text = encoding::of_head(head).unwrap_or(UTF_8).decode(head).0;
+    let squeezed: String = text.chars().filter(|c| !c.is_whitespace()).take(2).collect();
+    let first_line = text.trim_start().lines().next().unwrap_or_default();
     match Format::of_path(path) {
         _ if head.starts_with(b"PAR1\x15") => Format::Parquet,
         _ if head.starts_with(b"ARROW1\0") || head.starts_with(&[0xFF; 4]) => Format::Arrow,
+        _ if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\xD0\xCF\x11\xE0") => Format::Xlsx,
         Some(named) => named,
         None if head.starts_with(b"PAR1") => Format::Parquet,
-        None if text.starts_with(b"{") => Format::JsonLines,
-        None if first_line.contains(&b'\t') && !first_line.contains(&b',') => Format::Tsv,
+        None if squeezed.starts_with('{') || squeezed == "[{" || squeezed == "[]" => Format::JsonLines,
+        None if first_line.contains('\t') && !first_line.contains(',') => Format::Tsv,
         None => Format::Csv,
     }
 }
@@ -85,7 +179,7 @@ pub(super) fn digest(sources: &[Source]) -> Result<String> {
 }
 
 /// Replaces each folder by the files under it, in order of name. As in Hive and Spark, names that start with `.` or
-/// `_` are not data.
+/// `_` are not data, and nor are Excel's locks, which start with `~`.
 pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     fn walk(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
         if !path.is_dir() {
@@ -96,7 +190,7 @@ pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             .read_dir()
             .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>());
         let mut names = entries.map_err(|cause| Error::io("list", path, &cause))?;
-        names.retain(|name| !matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_')));
+        names.retain(|name| !matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_' | b'~')));
         names.sort();
         names.iter().try_for_each(|name| walk(&path.join(name), files))
     }

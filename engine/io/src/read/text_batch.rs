@@ -9,7 +9,6 @@ use arrow_schema::{DataType, Field};
 use lalian::text::{find_name, quoted};
 use lalian::{ColumnType, Error, Result, Rows};
 
-use super::blocks::Block;
 use super::{Target, operations, record_batch};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -93,7 +92,7 @@ impl TextColumn {
 pub(super) struct Cells {
     pub(super) name: String,
     pub(super) texts: StringArray,
-    /// In JSON, which cells were strings, and which rows lacked the field. Both are empty for CSV.
+    /// In JSON and in a sheet, which cells were strings, and which rows lacked the field. Both are empty for CSV.
     pub(super) strings: BooleanBuffer,
     missing: BooleanBuffer,
     pub(super) declared: Option<ColumnType>,
@@ -102,14 +101,24 @@ pub(super) struct Cells {
 pub(super) struct TextBatch {
     pub(super) columns: Vec<Cells>,
     pub(super) kind: Kind,
-    lines: Vec<u64>,
-    source: Arc<str>,
+    pub(super) lines: Vec<u64>,
+    pub(super) source: Arc<str>,
+    /// The rows that could not be read: each one's place, what is wrong with it, and its text.
+    pub(super) unreadable: Vec<(usize, String, String)>,
+}
+
+impl Cells {
+    /// Whether the file itself says that the cell is a number or a date, which then has its plain spelling.
+    pub(super) fn is_typed(&self, row: usize) -> bool {
+        row < self.strings.len() && !self.strings.value(row)
+    }
 }
 
 impl TextBatch {
-    pub(super) fn new(block: &Block, columns: Vec<TextColumn>, lines: Vec<u64>, kind: Kind) -> Result<Self> {
+    pub(super) fn new(source: &Arc<str>, columns: Vec<TextColumn>, lines: Vec<u64>, kind: Kind) -> Result<Self> {
         let finish = |mut column: TextColumn| {
-            i32::try_from(column.bytes.len()).map_err(|_| block.fault(block.first_line, "a row holds over 2 GiB"))?;
+            i32::try_from(column.bytes.len())
+                .map_err(|_| Error::invalid("a column holds over 2 GiB in a few rows").at(source))?;
             let texts = StringArray::try_new(
                 OffsetBuffer::new(column.offsets.into()),
                 column.bytes.into(),
@@ -127,7 +136,8 @@ impl TextBatch {
             columns: columns.into_iter().map(finish).collect::<Result<_>>()?,
             kind,
             lines,
-            source: block.source.clone(),
+            source: source.clone(),
+            unreadable: Vec::new(),
         })
     }
 
@@ -188,6 +198,7 @@ impl TextBatch {
                 rows = rows.unsent(cells.name, BooleanArray::new(cells.missing, None));
             }
         }
+        rows = self.unreadable.into_iter().fold(rows, |rows, (row, reason, text)| rows.unreadable(row, reason, text));
         Ok(rows.at_lines(self.source, self.lines))
     }
 }

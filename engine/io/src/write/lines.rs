@@ -3,18 +3,40 @@
 use std::io::Write;
 
 use arrow_array::RecordBatch;
+use arrow_schema::DataType;
 use lalian::text::write_json_string;
 use lalian::{Batches, Options, Result, pipeline};
 
-use super::{JSON_TEXT, Output, printers, put};
+use super::{JSON_TEXT, Output, escape_controls, printers, put};
 
 fn write_each(
     rows: Batches,
+    options: &Output,
     out: &mut dyn Write,
     print: impl Fn(&RecordBatch) -> Result<Vec<u8>> + Send + Sync + 'static,
 ) -> Result<()> {
     pipeline::map(rows, Options::new().reader_budget().0, move |batch| print(&batch))
-        .try_for_each(|text| put(out, &text?))
+        .try_for_each(|text| put_text(out, &text?, options))
+}
+
+fn put_text(out: &mut dyn Write, text: &[u8], options: &Output) -> Result<()> {
+    if options.width.is_none() {
+        return put(out, text);
+    }
+    let escape = |part: &str| {
+        let body = part.trim_end_matches(['\n', '\t']);
+        escape_controls(body).into_owned() + &part[body.len()..]
+    };
+    put(out, String::from_utf8_lossy(text).split_inclusive(['\n', '\t']).map(escape).collect::<String>().as_bytes())
+}
+
+/// Makes the cell that starts at `start` and ends `text` no formula.
+fn escape_formula(text: &mut Vec<u8>, start: usize) {
+    if matches!(text[start..], [b'\t' | b'\r', ..])
+        || matches!(text[start..].trim_ascii_start(), [b'=' | b'+' | b'-' | b'@', ..])
+    {
+        text.insert(start, b'\'');
+    }
 }
 
 /// Quotes the cell that starts at `start` and ends `text`, if it needs it.
@@ -45,15 +67,26 @@ pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, ou
     let (schema, null, mut header) = (rows.schema(), options.null.clone(), Vec::new());
     if options.header {
         write_row(&mut header, schema.fields().len(), delimiter, |place, text| {
-            text.extend(schema.field(place).name().bytes())
+            let start = text.len();
+            text.extend(schema.field(place).name().bytes());
+            if options.escapes_formulas {
+                escape_formula(text, start);
+            }
         });
-        put(out, &header)?;
+        put_text(out, &header, options)?;
     }
-    write_each(rows, out, move |batch| {
+    let is_escaped: Vec<bool> =
+        schema.fields().iter().map(|field| options.escapes_formulas && *field.data_type() == DataType::Utf8).collect();
+    write_each(rows, options, out, move |batch| {
         let (printers, mut text) = (printers(batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 12));
         for row in 0..batch.num_rows() {
             write_row(&mut text, printers.len(), delimiter, |place, text| match printers[place].is_null(row) {
                 true => text.extend_from_slice(null.as_bytes()),
+                false if is_escaped[place] => {
+                    let start = text.len();
+                    printers[place].write(row, text);
+                    escape_formula(text, start);
+                }
                 false => printers[place].write(row, text),
             });
         }
@@ -61,7 +94,7 @@ pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, ou
     })
 }
 
-pub(super) fn write_json(rows: Batches, out: &mut dyn Write) -> Result<()> {
+pub(super) fn write_json(rows: Batches, options: &Output, out: &mut dyn Write) -> Result<()> {
     let mut fields = Vec::new();
     for field in rows.schema().fields() {
         let mut name = if fields.is_empty() { Vec::new() } else { vec![b','] };
@@ -69,7 +102,7 @@ pub(super) fn write_json(rows: Batches, out: &mut dyn Write) -> Result<()> {
         name.push(b':');
         fields.push((name, field.metadata().get(JSON_TEXT.0).is_some_and(|extension| extension == JSON_TEXT.1)));
     }
-    write_each(rows, out, move |batch| {
+    write_each(rows, options, out, move |batch| {
         let (printers, mut text) = (printers(batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 24));
         for row in 0..batch.num_rows() {
             text.push(b'{');

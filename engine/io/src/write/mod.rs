@@ -1,16 +1,17 @@
 //! Rows out to a file or a terminal.
 
 mod columnar;
+mod draft;
 mod lines;
 mod table;
+mod workbook;
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use lalian::{Batches, Error, Result};
+use lalian::{Batches, Error, Result, TableSchema};
 
+pub(crate) use self::draft::Draft;
 pub use self::table::escape_controls;
 use crate::Format;
 
@@ -24,12 +25,15 @@ pub struct Output {
     format: Format,
     null: String,
     header: bool,
+    escapes_formulas: bool,
+    width: Option<usize>,
+    highlighted: Option<TableSchema>,
 }
 
 impl Output {
     /// Writes `format`.
     pub fn new(format: Format) -> Self {
-        Self { format, null: String::new(), header: true }
+        Self { format, null: String::new(), header: true, escapes_formulas: false, width: None, highlighted: None }
     }
 
     /// The text for NULL in CSV, TSV and a table. By default it is nothing.
@@ -44,6 +48,25 @@ impl Output {
         self
     }
 
+    /// In CSV and TSV, puts `'` before text that a spreadsheet would run as a formula.
+    pub fn escape_formulas(mut self, escape: bool) -> Self {
+        self.escapes_formulas = escape;
+        self
+    }
+
+    /// Says that a terminal so many characters wide shows the output. A table is made to fit it, and no format
+    /// passes on control characters.
+    pub fn terminal(mut self, width: usize) -> Self {
+        self.width = Some(width);
+        self
+    }
+
+    /// In a table, colours the cells that change from row to row in a diff or a history of a table with `schema`.
+    pub fn highlight(mut self, schema: &TableSchema) -> Self {
+        self.highlighted = Some(schema.clone());
+        self
+    }
+
     /// Writes all of `rows` to `out`, which messages call `name`. Returns `false` if its reader went away first.
     pub fn write(&self, rows: Batches, out: impl Write + Send, name: &str) -> Result<bool> {
         let mut out = Watched { out, failure: None };
@@ -51,7 +74,8 @@ impl Output {
             Format::Table => table::write(rows, self, &mut out),
             Format::Csv => lines::write_delimited(rows, b',', self, &mut out),
             Format::Tsv => lines::write_delimited(rows, b'\t', self, &mut out),
-            Format::JsonLines => lines::write_json(rows, &mut out),
+            Format::JsonLines => lines::write_json(rows, self, &mut out),
+            Format::Xlsx => workbook::write(rows, self, &mut out),
             Format::Parquet => columnar::write_parquet(rows, &mut out),
             Format::Arrow => columnar::write_arrow(rows, &mut out),
             Format::Debezium | Format::Canal | Format::Maxwell => {
@@ -68,20 +92,9 @@ impl Output {
 
     /// Writes a file, which appears whole or not at all.
     pub fn write_file(&self, rows: Batches, path: impl AsRef<Path>) -> Result<()> {
-        let (path, name) = (path.as_ref(), path.as_ref().to_string_lossy());
-        let failed = |cause: io::Error| Error::io("write", path, &cause);
-        let existing = path.metadata().ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            return self.write(rows, File::create(path).map_err(failed)?, &name).map(drop);
-        }
-        // A link is followed, as a plain write would.
-        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let permissions = existing.map_or(PermissionsExt::from_mode(0o666), |existing| existing.permissions());
-        let draft = tempfile::Builder::new().prefix(".lalian-").permissions(permissions).tempfile_in(folder);
-        let draft = draft.map_err(|cause| failed(cause.kind().into()))?;
-        self.write(rows, draft.as_file(), &name)?;
-        draft.persist(target).map(drop).map_err(|error| failed(error.error))
+        let draft = Draft::create(path.as_ref())?;
+        self.write(rows, draft.file(), &path.as_ref().to_string_lossy())?;
+        draft.finish(None)
     }
 }
 

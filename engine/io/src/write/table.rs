@@ -3,13 +3,22 @@
 use std::borrow::Cow;
 use std::io::Write;
 
+use arrow_schema::{DataType, Schema};
 use lalian::{Batches, Result};
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{Output, printers, put};
 
 const MEASURED_ROWS: usize = 1000;
 const GAP: &str = "  ";
+/// Text is cut no shorter to make a table fit. Beyond that each row is printed down the page.
+const NARROWEST_TEXT: usize = 12;
+const RED: &str = "31";
+const GREEN: &str = "32";
+const YELLOW: &str = "1;33";
+
+/// `None` is NULL.
+type Row = Vec<Option<String>>;
 
 /// Text that cannot move the cursor, change colours or turn the line around.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
@@ -24,18 +33,119 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
     }
 }
 
-struct Layout {
-    widths: Vec<usize>,
-    is_number: Vec<bool>,
+fn shortened(text: &str, width: usize) -> Cow<'_, str> {
+    let mut used = 0;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used < width
+    };
+    if text.width() <= width { text.into() } else { text.chars().take_while(fits).chain(['…']).collect() }
 }
 
-impl Layout {
-    fn write(&self, cells: &[String], out: &mut dyn Write) -> Result<()> {
-        let padded = cells.iter().enumerate().map(|(place, cell)| {
-            let padding = " ".repeat(self.widths[place].saturating_sub(cell.width()));
-            if self.is_number[place] { padding + cell } else { cell.clone() + &padding }
-        });
-        put(out, format!("{}\n", padded.collect::<Vec<_>>().join(GAP).trim_end()).as_bytes())
+/// A time at midnight is just its date.
+fn brief(time: &str) -> &str {
+    time.split_once("T00:00:00").filter(|(_, zone)| !zone.starts_with('.')).map_or(time, |(date, _)| date)
+}
+
+/// Which cells of a diff or a history to colour.
+struct Highlights {
+    key: Vec<usize>,
+    values: Vec<usize>,
+    change_type: Option<usize>,
+}
+
+impl Highlights {
+    fn new(schema: &Schema, options: &Output) -> Option<Self> {
+        let (table, place) = (options.highlighted.as_ref()?, |name: &str| schema.index_of(name).ok());
+        Some(Self {
+            key: table.key().into_iter().map(place).collect::<Option<_>>()?,
+            values: table.columns().filter_map(|(name, _)| place(name)).collect(),
+            change_type: place("_change_type"),
+        })
+    }
+
+    fn colour(&self, place: usize, [before, row, after]: [Option<&Row>; 3]) -> Option<&'static str> {
+        let row = row?;
+        let (other, colour) = match self.change_type.and_then(|at| row[at].as_deref()) {
+            None => (before, YELLOW),
+            Some("update_preimage") => (after, RED),
+            Some("update_postimage") => (before, GREEN),
+            Some(kind) => return Some(if kind == "insert" { GREEN } else { RED }),
+        };
+        let other = other.filter(|other| self.key.iter().all(|&at| other[at] == row[at]))?;
+        (self.values.contains(&place) && other[place] != row[place]).then_some(colour)
+    }
+}
+
+struct Layout<'a> {
+    types: Vec<&'a DataType>,
+    names: Vec<String>,
+    widths: Vec<usize>,
+    /// Whether the table was too wide, so that its times are brief and its text may be cut.
+    is_tight: bool,
+    is_vertical: bool,
+    null: &'a str,
+}
+
+impl<'a> Layout<'a> {
+    fn new(schema: &'a Schema, rows: &[Row], options: &'a Output) -> Self {
+        let types = schema.fields().iter().map(|field| field.data_type()).collect();
+        let names = schema.fields().iter().map(|field| escape_controls(field.name()).into_owned()).collect();
+        let mut layout =
+            Self { types, names, widths: Vec::new(), is_tight: false, is_vertical: false, null: &options.null };
+        let room = options.width.unwrap_or(usize::MAX).saturating_add(GAP.len());
+        let is_too_wide = |widths: &[usize]| widths.iter().map(|width| width + GAP.len()).sum::<usize>() > room;
+        layout.measure(rows);
+        if is_too_wide(&layout.widths) {
+            layout.is_tight = true;
+            layout.measure(rows);
+        }
+        let natural = layout.widths.clone();
+        let narrowed = |most: usize| {
+            let width = |(place, &own): (usize, &usize)| if layout.may_cut(place) { own.min(most) } else { own };
+            natural.iter().enumerate().map(width).collect::<Vec<_>>()
+        };
+        // One row loses nothing down the page.
+        let limits = NARROWEST_TEXT..=if rows.len() > 1 { room.min(1000) } else { 0 };
+        match [usize::MAX].into_iter().chain(limits.rev()).map(narrowed).find(|widths| !is_too_wide(widths)) {
+            Some(widths) => layout.widths = widths,
+            None => (layout.is_tight, layout.is_vertical) = (false, !rows.is_empty()),
+        }
+        layout
+    }
+
+    fn may_cut(&self, place: usize) -> bool {
+        self.is_tight && !self.types[place].is_primitive()
+    }
+
+    fn text<'b>(&'b self, row: &'b Row, place: usize) -> &'b str {
+        match row[place].as_deref() {
+            Some(time) if self.is_tight && matches!(self.types[place], DataType::Timestamp(..)) => brief(time),
+            text => text.unwrap_or(self.null),
+        }
+    }
+
+    fn measure(&mut self, rows: &[Row]) {
+        let widest = |place: usize| {
+            rows.iter().map(|row| self.text(row, place).width()).fold(self.names[place].width(), usize::max)
+        };
+        self.widths = (0..self.names.len()).map(widest).collect();
+    }
+
+    fn line(&self, row: &Row, colour: impl Fn(usize) -> Option<&'static str>) -> String {
+        let name_width = self.names.iter().map(|name| name.width()).max().unwrap_or(0);
+        let cell = |place: usize| {
+            let text =
+                shortened(self.text(row, place), if self.may_cut(place) { self.widths[place] } else { usize::MAX });
+            let (name, padding) = (&self.names[place], " ".repeat(self.widths[place].saturating_sub(text.width())));
+            let text = colour(place).map_or(text.to_string(), |code| format!("\x1B[{code}m{text}\x1B[0m"));
+            match () {
+                () if self.is_vertical => format!("{name}{}{GAP}{text}\n", " ".repeat(name_width - name.width())),
+                () if self.types[place].is_numeric() => padding + &text + GAP,
+                () => text + &padding + GAP,
+            }
+        };
+        (0..row.len()).map(cell).collect::<String>().trim_end().to_owned() + "\n"
     }
 }
 
@@ -47,25 +157,26 @@ pub(super) fn write(rows: Batches, options: &Output, out: &mut dyn Write) -> Res
         let mut cell = |printer: &lalian::text::Printer, row| {
             text.clear();
             printer.write(row, &mut text);
-            if printer.is_null(row) {
-                options.null.clone()
-            } else {
-                escape_controls(&String::from_utf8_lossy(&text)).into_owned()
-            }
+            (!printer.is_null(row)).then(|| escape_controls(&String::from_utf8_lossy(&text)).into_owned())
         };
         Ok((0..batch.num_rows())
             .map(|row| printers.iter().map(|printer| cell(printer, row)).collect())
-            .collect::<Vec<Vec<String>>>())
+            .collect::<Vec<Row>>())
     };
     let mut rows = lalian::pipeline::flatten(rows.map(to_cells));
     let first = rows.by_ref().take(MEASURED_ROWS).collect::<Result<Vec<_>>>()?;
-    let names: Vec<String> = schema.fields().iter().map(|field| escape_controls(field.name()).into_owned()).collect();
-    let widest = |place: usize| first.iter().chain([&names]).map(|row| row[place].width()).max().unwrap_or(0);
-    let is_number = schema.fields().iter().map(|field| field.data_type().is_numeric()).collect();
-    let layout = Layout { widths: (0..names.len()).map(widest).collect(), is_number };
-    if options.header {
-        layout.write(&names, out)?;
-        layout.write(&layout.widths.iter().map(|&width| "─".repeat(width)).collect::<Vec<_>>(), out)?;
+    let (layout, highlights) = (Layout::new(&schema, &first, options), Highlights::new(&schema, options));
+    if options.header && !layout.is_vertical {
+        for row in [layout.names.clone(), layout.widths.iter().map(|&width| "─".repeat(width)).collect()] {
+            put(out, layout.line(&row.into_iter().map(Some).collect(), |_| None).as_bytes())?;
+        }
     }
-    first.into_iter().map(Ok).chain(rows).try_for_each(|row| layout.write(&row?, out))
+    let (mut rows, mut before) = (first.into_iter().map(Ok).chain(rows).peekable(), None);
+    while let Some(row) = rows.next().transpose()? {
+        let around = [before.as_ref(), Some(&row), rows.peek().and_then(|next| next.as_ref().ok())];
+        let line = layout.line(&row, |place| highlights.as_ref()?.colour(place, around));
+        put(out, [if layout.is_vertical && before.is_some() { "\n" } else { "" }, &line].concat().as_bytes())?;
+        before = Some(row);
+    }
+    Ok(())
 }

@@ -1,0 +1,96 @@
+//! What the command says of a commit.
+
+use lalian::arrow_array::RecordBatch;
+use lalian::text::{Printer, quoted};
+use lalian::{Commit, Operation, Table};
+use lalian_io::{Format, Output, commit_rows};
+
+use crate::args::CommitArgs;
+use crate::failure::for_shell;
+use crate::print::{counted, grouped, say, tell, to_stdout};
+
+fn time_of(row: &RecordBatch) -> lalian::Result<String> {
+    let mut text = Vec::new();
+    Printer::new(&row["at"])?.write(0, &mut text);
+    Ok(String::from_utf8_lossy(&text).into_owned())
+}
+
+fn summary(commit: &Commit, at: &str) -> String {
+    let mut line = format!("version {}: {}", commit.version(), commit.operation());
+    match commit.operation() {
+        Operation::Alter | Operation::Rollback => {}
+        Operation::Expire | Operation::Purge => line += &format!(" of {}", counted(commit.rows(), "stored row")),
+        _ => line += &format!(" of {}", counted(commit.rows(), "row")),
+    }
+    if !at.is_empty() {
+        line += &format!(" at {at}");
+    }
+    let counts = [
+        (commit.inserted(), "inserted"),
+        (commit.updated(), "updated"),
+        (commit.deleted(), "deleted"),
+        (commit.unchanged(), "unchanged"),
+        (commit.late(), "late"),
+        (Some(commit.duplicates()), "overridden within the load"),
+        (Some(commit.rejected()), "rejected"),
+        (Some(commit.warnings()), "with warnings"),
+    ];
+    let shown =
+        counts.into_iter().filter_map(|(count, what)| Some(format!("{} {what}", grouped(count.filter(|&n| n > 0)?))));
+    [line].into_iter().chain(shown).collect::<Vec<_>>().join(", ")
+}
+
+/// The commit has landed, so a failure to say so is only a warning.
+pub(crate) fn report(commit: &Commit, table: &Table, args: &CommitArgs) {
+    let print = || {
+        let rows = || commit_rows([Ok(commit.clone())].into_iter(), table.schema()?.timezone());
+        if commit.skipped() {
+            tell(format_args!(
+                "skipped: version {} has the label {}",
+                commit.version(),
+                quoted(commit.label().unwrap_or_default())
+            ));
+        }
+        match args.json {
+            true => drop(to_stdout(&Output::new(Format::JsonLines), rows()?)?),
+            false if commit.skipped() => {}
+            false => say(format_args!(
+                "{}{}",
+                if args.dry_run { "dry run of " } else { "" },
+                summary(commit, &time_of(&rows()?.concat()?)?)
+            )),
+        }
+        if args.dry_run {
+            show_column_changes(commit, if args.json { tell } else { say });
+        }
+        if commit.skipped() { Ok(()) } else { warn(commit, table) }
+    };
+    print().unwrap_or_else(|error| tell(format_args!("warning: {error}")));
+}
+
+fn show_column_changes(commit: &Commit, print: impl Fn(String)) {
+    let shown = |text: &Option<String>| text.as_deref().map_or("NULL".into(), quoted);
+    for changes in commit.column_changes() {
+        print(format!("column {} changes in {}", quoted(&changes.column), counted(changes.rows, "row")));
+        changes
+            .examples
+            .iter()
+            .for_each(|own| print(format!("  {}: {} -> {}", own.key, shown(&own.before), shown(&own.after))));
+    }
+}
+
+fn warn(commit: &Commit, table: &Table) -> lalian::Result<()> {
+    for (rule, rows) in commit.failed_checks() {
+        tell(format_args!("warning: {} failed the check {}", counted(*rows, "row"), quoted(rule)));
+    }
+    let schema = table.schema()?;
+    if let Some(name) = commit.sole_cause().filter(|&name| schema.sequence() != Some(name)) {
+        let ignored = for_shell(&[schema.ignored(), vec![name]].concat().join(","));
+        tell(format_args!("warning: column {} alone causes nearly all the updates", quoted(name)));
+        let table = for_shell(&table.path().to_string_lossy());
+        tell(format_args!(
+            "hint: if it is no real change, as a load time is not, run `lalian alter {table} --ignore {ignored}`"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! Quality checks: rules on one column each, which a table keeps and every new row must pass.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::BooleanBuffer;
+use lalian_format::definition::{self, Definition};
+
+use crate::error::quoted;
+use crate::read::filter::{Filter, unquote};
+use crate::schema::{find_name, no_such_column};
+use crate::text::print_all;
+use crate::{Comparison, Error, Result, TableSchema};
+
+const FORMS: &str = "COL not null, COL not empty, COL OP VALUE, COL in A,B or COL matches REGEX";
+
+/// What follows the column in a rule.
+enum Words<'a> {
+    NotNull,
+    NotEmpty,
+    Compare(Comparison, &'a str),
+    In(Vec<&'a str>),
+    Matches(&'a str),
+}
+
+fn after_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+    let (first, rest) = text.trim_start().split_at_checked(word.len())?;
+    (first.eq_ignore_ascii_case(word) && (rest.is_empty() || rest.starts_with([' ', '(']))).then(|| rest.trim())
+}
+
+/// Splits at the commas that are outside quotes.
+fn items(list: &str) -> Vec<&str> {
+    let (mut quote, mut is_at_start) = (None, true);
+    let is_separator = move |c: char| {
+        quote = if is_at_start && matches!(c, '\'' | '"') { Some(c) } else { quote.filter(|&open| open != c) };
+        let separates = c == ',' && quote.is_none();
+        is_at_start = separates || (is_at_start && c == ' ');
+        separates
+    };
+    let list = list.strip_prefix('(').and_then(|inner| inner.strip_suffix(')')).unwrap_or(list);
+    list.split(is_separator).map(unquote).collect()
+}
+
+impl<'a> Words<'a> {
+    fn parse(test: &'a str) -> Option<Self> {
+        let is_not =
+            |word| after_word(after_word(test, "is").unwrap_or(test), "not").and_then(|rest| after_word(rest, word));
+        match Comparison::split(test) {
+            _ if is_not("null") == Some("") => Some(Self::NotNull),
+            _ if is_not("empty") == Some("") => Some(Self::NotEmpty),
+            Some(("", comparison, value)) => Some(Self::Compare(comparison, value)),
+            _ => {
+                let rest = |word| after_word(test, word).filter(|rest| !rest.is_empty());
+                rest("in")
+                    .map(|list| Self::In(items(list)))
+                    .or(rest("matches").map(|regex| Self::Matches(unquote(regex))))
+            }
+        }
+    }
+}
+
+/// Reads a rule, and finds its column.
+pub(crate) fn parse(rule: &str, table: &Definition, former_names_too: bool) -> Result<definition::Check> {
+    let warning = rule.trim_start().split_at_checked(5).filter(|(start, _)| start.eq_ignore_ascii_case("warn:"));
+    let text = warning.map_or(rule, |(_, rest)| rest).trim();
+    // A name may hold spaces, and words such as "in", so each way to split the rule is tried.
+    let splits = text.match_indices([' ', '=', '!', '<', '>']).map(|(at, _)| (unquote(&text[..at]), text[at..].trim()));
+    let mut splits = splits.filter(|(_, test)| Words::parse(test).is_some()).peekable();
+    let names = table.columns.iter().map(|column| column.name.as_str());
+    let fault = match splits.peek() {
+        Some((name, _)) => no_such_column(name, names.clone()),
+        None => Error::invalid(format_args!("a rule is {FORMS}")),
+    };
+    let was_named = |name: &str| {
+        let had_it = |column: &definition::Column| find_name(column.former_names.iter().map(|n| &**n), name).is_some();
+        table.columns.iter().position(had_it).filter(|_| former_names_too)
+    };
+    let found =
+        splits.find_map(|(name, test)| Some((find_name(names.clone(), name).or_else(|| was_named(name))?, test)));
+    let (place, test) = found.ok_or_else(|| fault.at(format_args!("the check {}", quoted(rule))))?;
+    Ok(definition::Check { column: table.columns[place].id, test: test.to_owned(), warns: warning.is_some() })
+}
+
+/// Whether two rules differ only in spaces and letter case of their own words.
+pub(crate) fn are_alike(a: &definition::Check, b: &definition::Check) -> bool {
+    (a.column, a.warns) == (b.column, b.warns)
+        && match (Words::parse(&a.test), Words::parse(&b.test)) {
+            (Some(Words::Compare(sign, value)), Some(Words::Compare(other, its))) => (sign, value) == (other, its),
+            (Some(Words::In(own)), Some(Words::In(others))) => own == others,
+            (Some(Words::Matches(own)), Some(Words::Matches(other))) => own == other,
+            (own, other) => own.as_ref().map(std::mem::discriminant) == other.as_ref().map(std::mem::discriminant),
+        }
+}
+
+pub(crate) fn add(table: &mut Definition, rule: &str) -> Result<()> {
+    let check = parse(rule, table, false)?;
+    if !table.checks.iter().any(|other| are_alike(other, &check)) {
+        table.checks.push(check);
+    }
+    Ok(())
+}
+
+/// A rule in today's name for its column.
+pub(crate) fn spell(table: &Definition, check: &definition::Check) -> String {
+    let name = table.place_of(check.column).map_or("", |place| &table.columns[place].name);
+    format!("{}{name} {}", if check.warns { "warn: " } else { "" }, check.test)
+}
+
+#[derive(Debug)]
+enum Test {
+    NotNull,
+    NotEmpty,
+    AnyOf(Vec<Filter>),
+    Matches(regex::Regex),
+}
+
+/// A rule, ready to run on values of its column's type.
+#[derive(Debug)]
+pub(crate) struct Check {
+    pub(crate) rule: String,
+    pub(crate) place: usize,
+    pub(crate) warns: bool,
+    test: Test,
+}
+
+impl Check {
+    pub(crate) fn new(schema: &TableSchema, stored: &definition::Check) -> Result<Self> {
+        let (rule, place) = (spell(schema.definition(), stored), schema.definition().place_of(stored.column));
+        let (Some(place), Some(words)) = (place, Words::parse(&stored.test)) else {
+            return Err(Error::internal(format_args!("the check {} cannot be read", quoted(&rule))));
+        };
+        let filter = |comparison, value: &str| {
+            Filter::of_type(place, schema.ty(place), schema.zone(), comparison, &value.into(), "its value")
+        };
+        let test = match words {
+            Words::NotNull => Ok(Test::NotNull),
+            Words::NotEmpty => Ok(Test::NotEmpty),
+            Words::Compare(comparison, value) => filter(comparison, value).map(|filter| Test::AnyOf(vec![filter])),
+            Words::In(values) => {
+                values.into_iter().map(|value| filter(Comparison::Equal, value)).collect::<Result<_>>().map(Test::AnyOf)
+            }
+            Words::Matches(pattern) => regex::Regex::new(pattern).map(Test::Matches).map_err(|error| {
+                Error::invalid(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
+            }),
+        };
+        let test = test.map_err(|error| Error::invalid(error).at(format_args!("the check {}", quoted(&rule))))?;
+        Ok(Self { rule, place, warns: stored.warns, test })
+    }
+
+    /// Which values fail.
+    pub(crate) fn fails(&self, values: &ArrayRef) -> Result<BooleanBuffer> {
+        let is_given = values.nulls().map_or(BooleanBuffer::new_set(values.len()), |nulls| nulls.inner().clone());
+        let rows_where = |test: &dyn Fn(usize) -> bool| BooleanBuffer::collect_bool(values.len(), test);
+        Ok(match &self.test {
+            Test::NotNull => !&is_given,
+            Test::NotEmpty => {
+                match (values.as_list_opt::<i32>(), values.as_binary_opt::<i32>(), values.as_string_opt::<i32>()) {
+                    (Some(lists), ..) => rows_where(&|row| lists.is_null(row) || lists.value_length(row) == 0),
+                    (_, Some(bytes), _) => rows_where(&|row| bytes.is_null(row) || bytes.value_length(row) == 0),
+                    (.., Some(texts)) => rows_where(&|row| texts.is_null(row) || texts.value(row).trim().is_empty()),
+                    _ => !&is_given,
+                }
+            }
+            Test::AnyOf(filters) => filters
+                .iter()
+                .try_fold(is_given, |failed, filter| Ok::<_, Error>(&failed & &!&filter.passes(values)?))?,
+            Test::Matches(regex) => {
+                let texts = values.as_string_opt::<i32>().cloned().map_or_else(|| print_all(values), Ok)?;
+                rows_where(&|row| texts.is_valid(row) && !regex.is_match(texts.value(row)))
+            }
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! The zipper table in the shape that a warehouse expects: its bounds, its flags and ids, its columns and their names.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BooleanArray, Date32Array, Int64Array, RecordBatch, StringArray};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use lalian_format::Position;
+use twox_hash::XxHash3_128;
+
+use super::batches::batch;
+use super::filter::Filter;
+use super::history::{HistoryOptions, Interval};
+use crate::error::quoted;
+use crate::fetch::gather;
+use crate::kernel::select;
+use crate::schema::{find_name, no_such_column};
+use crate::spec::column_type;
+use crate::storage::state::Base;
+use crate::timeline::Timelines;
+use crate::{Error, Result, TableSchema};
+
+/// The id of the row version of `key` that starts at `start`. It must never change, since people store it.
+pub(super) fn row_id(key: &[u8], start: Position) -> String {
+    format!("{:032x}", XxHash3_128::oneshot(&[key, &start.0.to_be_bytes()].concat()))
+}
+
+pub(super) struct Shape {
+    schema: TableSchema,
+    /// The table's columns that are shown or filtered. The added ones follow them.
+    places: Vec<usize>,
+    filters: Vec<Filter>,
+    shown: Vec<usize>,
+    pub(super) output: SchemaRef,
+    open_end: Option<i64>,
+    options: HistoryOptions,
+}
+
+impl Shape {
+    pub(super) fn new(schema: &TableSchema, options: &HistoryOptions) -> Result<Self> {
+        if options.dates && schema.has_integer_positions() {
+            return Err(Error::invalid("the bounds of an integer sequence are not dates"));
+        }
+        let bound_type = if options.dates { DataType::Date32 } else { schema.position_type() };
+        let added = [
+            Some(Field::new("_valid_from", bound_type.clone(), false)),
+            Some(Field::new("_valid_to", bound_type, true)),
+            Some(Field::new("_state", DataType::Utf8, false)),
+            Some(Field::new("_version", DataType::Int64, false)),
+            options.current_flag.then(|| Field::new("_is_current", DataType::Boolean, false)),
+            options.row_id.then(|| Field::new("_row_id", DataType::Utf8, false)),
+        ];
+        let (all, width) = (schema.output(&schema.all_places(), added.into_iter().flatten()), schema.width());
+        let names = all.fields().iter().map(|field| field.name().as_str());
+        let find = |name: &String| find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()));
+        let mut shown =
+            options.columns.as_ref().map_or(Ok(schema.all_places()), |names| names.iter().map(find).collect())?;
+        if shown.iter().all(|&place| place < width) {
+            shown.extend(width..all.fields().len());
+        }
+        let mut fields: Vec<Field> = shown.iter().map(|&place| all.field(place).clone()).collect();
+        for (old, new) in &options.renames {
+            let own = shown.iter().map(|&place| all.field(place).name().as_str());
+            fields[find_name(own.clone(), old).ok_or_else(|| no_such_column(old, own))?].set_name(new);
+        }
+        if let Some(at) =
+            (0..fields.len()).find(|&at| fields[..at].iter().any(|other| other.name() == fields[at].name()))
+        {
+            return Err(Error::invalid(format_args!(
+                "there would be two columns {}: rename one",
+                quoted(fields[at].name())
+            )));
+        }
+        let filtered = options.conditions.iter().map(|condition| find(&condition.0)).collect::<Result<Vec<_>>>()?;
+        let places: Vec<usize> = (0..width).filter(|place| shown.contains(place) || filtered.contains(place)).collect();
+        let read_at = |place: usize| places.partition_point(|&own| own < place) + place.saturating_sub(width);
+        let filter = |((name, comparison, value), &place): (&(String, _, _), &usize)| {
+            let role = format_args!("the filter on {}", quoted(name));
+            Filter::of_type(read_at(place), &column_type(all.field(place))?, schema.zone(), *comparison, value, role)
+        };
+        let open_end = options.open_end.as_ref().map(|end| schema.position(end, "the open end")).transpose()?;
+        Ok(Self {
+            schema: schema.clone(),
+            filters: options.conditions.iter().zip(&filtered).map(filter).collect::<Result<_>>()?,
+            shown: shown.into_iter().map(read_at).collect(),
+            places,
+            output: Arc::new(Schema::new(fields)),
+            open_end: open_end.map(|end| if options.dates { schema.zone().day_of(end.0) } else { end.0 }),
+            options: options.clone(),
+        })
+    }
+
+    fn bound(&self, position: Position) -> i64 {
+        if self.options.dates { self.schema.zone().day_of(position.0) } else { position.0 }
+    }
+
+    fn bounds(&self, values: Int64Array) -> ArrayRef {
+        match self.options.dates {
+            true => Arc::new(values.unary(|day| day as i32) as Date32Array),
+            false => TableSchema::position_column(&self.schema.position_type(), values),
+        }
+    }
+
+    pub(super) fn rows(&self, base: &Base, timelines: &Timelines, mut intervals: Vec<Interval>) -> Result<RecordBatch> {
+        // Of one day's versions only the last is left, since the others would be empty.
+        intervals.retain(|own| own.end.is_none_or(|end| self.bound(own.start()) < self.bound(end)));
+        let (each, step) = (|| intervals.iter(), i64::from(self.options.end_inclusive));
+        let mut columns = gather(base, &self.places, each().map(|own| own.event.slot()))?;
+        columns.push(self.bounds(Int64Array::from_iter_values(each().map(|own| self.bound(own.start())))));
+        columns
+            .push(self.bounds(each().map(|own| own.end.map(|end| self.bound(end) - step).or(self.open_end)).collect()));
+        columns.push(Arc::new(StringArray::from_iter_values(each().map(Interval::state))));
+        columns.push(Arc::new(Int64Array::from_iter_values(each().map(|own| own.version.0 as i64))));
+        if self.options.current_flag {
+            columns.push(Arc::new(BooleanArray::new(each().map(|own| own.end.is_none()).collect(), None)));
+        }
+        if self.options.row_id {
+            let ids = each().map(|own| row_id(timelines.key(own.key), own.start()));
+            columns.push(Arc::new(StringArray::from_iter_values(ids)));
+        }
+        let mut passed = BooleanBuffer::new_set(intervals.len());
+        for filter in &self.filters {
+            passed = &passed & &filter.passes(&columns[filter.place])?;
+        }
+        let (shown, rows): (Vec<_>, _) =
+            (self.shown.iter().map(|&at| columns[at].clone()).collect(), passed.count_set_bits());
+        batch(&self.output, rows, if rows < intervals.len() { select::filter(&shown, passed)? } else { shown })
+    }
+}

@@ -1,0 +1,99 @@
+//! Finds the header among the first rows of a CSV file or a sheet, and lays later rows under it.
+
+use lalian::limits::MAX_COLUMNS;
+use lalian::text::{find_name, quoted};
+
+use super::{ReadOptions, Target};
+
+/// How many rows are looked at.
+pub(super) const SAMPLED_ROWS: usize = 60;
+
+/// The line of a row that is not blank, and its cells.
+pub(super) type Record = (u64, Vec<String>);
+
+#[derive(Debug, Clone)]
+pub(super) struct Header {
+    /// The name of each cell of a row. An empty one is that of no column.
+    pub(super) names: Vec<String>,
+    /// The cells up to the last that has a name.
+    least_cells: usize,
+    /// Whether the names were given, so that a cell with none is left out on purpose.
+    pub(super) is_given: bool,
+    /// The sampled records that are not data.
+    pub(super) records: usize,
+    pub(super) has_key: bool,
+    /// The leading cells that are all of the key, and so are in place even in a row with a delimiter too many.
+    pub(super) sure_cells: usize,
+}
+
+fn filled(cells: &[String]) -> usize {
+    cells.iter().filter(|cell| !cell.trim().is_empty()).count()
+}
+
+impl Header {
+    /// `None` if there is neither a record nor a given name.
+    pub(super) fn find(sample: &[Record], target: &Target, options: &ReadOptions) -> Option<Self> {
+        let has_key =
+            |cells: &[String]| target.key.iter().all(|key| find_name(cells.iter().map(|cell| &**cell), key).is_some());
+        let is_header = |&at: &usize| {
+            let (cells, named) = (&sample[at].1, filled(&sample[at].1));
+            // Rows of data above it must not pass for a title.
+            let is_title = |above: &Record| filled(&above.1) < named && filled(&above.1) <= (named / 2).max(2);
+            has_key(cells) && sample[..at].iter().all(is_title)
+        };
+        let fits_next = |&at: &usize| sample.get(at + 1).is_none_or(|next| filled(&next.1) <= filled(&sample[at].1));
+        let mut candidates =
+            (0..sample.len().min(if options.skip_lines.is_some() { 1 } else { usize::MAX })).filter(is_header);
+        let (mut names, records) = match &options.names {
+            Some(names) => (names.clone(), 0),
+            None => {
+                let at = candidates.clone().find(fits_next).or(candidates.next()).unwrap_or(0);
+                (sample.get(at)?.1.clone(), at + 1)
+            }
+        };
+        names.iter_mut().filter(|name| name.trim().is_empty()).for_each(String::clear);
+        let least_cells = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        // Some exports end every row but the header with a delimiter. If only some rows do, their cells have slipped.
+        let spare =
+            |record: &Record| record.1.get(names.len()..).filter(|rest| filled(rest) == 0).map_or(0, <[_]>::len);
+        names.resize(names.len() + sample[records..].iter().map(spare).min().unwrap_or(0), String::new());
+        let is_key = |name: &&String| target.is_key(name);
+        let (has_key, sure_cells) = (has_key(&names), names.iter().take_while(is_key).count());
+        Some(Self { names, least_cells, is_given: options.names.is_some(), records, has_key, sure_cells })
+    }
+
+    /// The place in a row and the name of each column.
+    pub(super) fn columns(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.names.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty())
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        match self.columns().count() {
+            count if count > MAX_COLUMNS => Err(format!("{count} columns are over the limit of {MAX_COLUMNS}")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn fault_of_width(&self, cells: usize) -> Option<String> {
+        let other = if self.is_given { "--names has" } else { "the header has" };
+        (!(self.least_cells..=self.names.len()).contains(&cells)).then(|| {
+            format!("this row has {cells} cell{}, and {other} {}", if cells == 1 { "" } else { "s" }, self.least_cells)
+        })
+    }
+
+    /// What is wrong with a cell that is in no column.
+    pub(super) fn fault_of_stray(&self, place: usize, text: &str) -> Option<String> {
+        (!text.trim().is_empty() && (!self.is_given || place >= self.names.len())).then(|| {
+            format!(
+                "cell {} holds {}, and its column has no name: give the names with --names and --skip-lines, \
+                 where an empty name leaves a column out",
+                place + 1,
+                quoted(text)
+            )
+        })
+    }
+
+    pub(super) fn notice(&self, sample: &[Record]) -> Option<String> {
+        (self.records > 1).then(|| format!("the header on line {}", sample[self.records - 1].0))
+    }
+}

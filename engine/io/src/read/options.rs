@@ -1,0 +1,125 @@
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::events;
+use crate::Format;
+
+/// How to read input files. What is not set here is detected, for each file by itself.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct ReadOptions {
+    pub(super) format: Option<Format>,
+    pub(super) delimiter: Option<u8>,
+    pub(super) encoding: Option<String>,
+    pub(super) null: Option<String>,
+    pub(super) names: Option<Vec<String>>,
+    pub(super) skip_lines: Option<u64>,
+    pub(super) sheet: Option<String>,
+    pub(super) date_format: Option<String>,
+    pub(super) decimal_comma: Option<bool>,
+    op_column: Option<String>,
+    notices: Option<Arc<Notices>>,
+}
+
+struct Notices {
+    tell: Box<dyn Fn(&str) + Send + Sync>,
+    /// A file is read several times.
+    told: Mutex<HashSet<String>>,
+}
+
+impl std::fmt::Debug for Notices {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a function")
+    }
+}
+
+impl ReadOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The files' format. By default each file's first bytes, or else its extension, tell.
+    pub fn format(mut self, format: Format) -> Self {
+        self.format = Some(format);
+        self
+    }
+
+    /// The ASCII character between the cells of a CSV file.
+    pub fn delimiter(mut self, delimiter: u8) -> Self {
+        self.delimiter = Some(delimiter);
+        self
+    }
+
+    /// The encoding of text, by a name such as `utf-8`, `utf-16le`, `gbk` or `windows-1251`.
+    pub fn encoding(mut self, name: impl Into<String>) -> Self {
+        self.encoding = Some(name.into());
+        self
+    }
+
+    /// The only text that is NULL in a CSV file. By default that is the empty cell, or `\N` in a file of Hive's.
+    pub fn null(mut self, text: impl Into<String>) -> Self {
+        self.null = Some(text.into());
+        self
+    }
+
+    /// Names the columns of a file that has no header. One whose name is empty is left out.
+    pub fn names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.names = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// The lines or rows above the header, or above the data if there is no header.
+    pub fn skip_lines(mut self, lines: u64) -> Self {
+        self.skip_lines = Some(lines);
+        self
+    }
+
+    /// The sheet of a workbook, by name or by number from 1. By default it is the only one with the key's columns.
+    pub fn sheet(mut self, sheet: impl Into<String>) -> Self {
+        self.sheet = Some(sheet.into());
+        self
+    }
+
+    /// How dates are spelled, in strftime codes such as `%d/%m/%Y`. A time of day may follow.
+    pub fn date_format(mut self, format: impl Into<String>) -> Self {
+        self.date_format = Some(format.into());
+        self
+    }
+
+    /// Whether numbers are spelled `1.234,5`, or else `1,234.5`.
+    pub fn decimal_comma(mut self, decimal_comma: bool) -> Self {
+        self.decimal_comma = Some(decimal_comma);
+        self
+    }
+
+    /// For an upsert: a column that is not stored, and says whether each row is written or deletes its key.
+    ///
+    /// In any letter case `d`, `delete`, `true` and `1` delete, and `c`, `i`, `u`, `r`, `create`, `insert`, `update`,
+    /// `upsert`, `false`, `0` and nothing write.
+    pub fn op_column(mut self, name: impl Into<String>) -> Self {
+        self.op_column = Some(name.into());
+        self
+    }
+
+    /// Calls `tell` with a line for people about each thing that was detected, unless a file is plain UTF-8.
+    pub fn on_notice(mut self, tell: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.notices = Some(Arc::new(Notices { tell: Box::new(tell), told: Mutex::default() }));
+        self
+    }
+
+    pub(super) fn notice(&self, source: &str, message: impl std::fmt::Display) {
+        let line = format!("{source}: {message}");
+        let is_new = |own: &&Arc<Notices>| own.told.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone());
+        self.notices.iter().filter(is_new).for_each(|own| (own.tell)(&line));
+    }
+
+    pub(crate) fn has_events(&self) -> bool {
+        self.format.is_some_and(Format::is_events)
+    }
+
+    /// The column that flags deletes.
+    pub(crate) fn flag_column(&self) -> Option<&str> {
+        if self.has_events() { Some(events::OP_COLUMN) } else { self.op_column.as_deref() }
+    }
+}

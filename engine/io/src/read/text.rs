@@ -1,0 +1,115 @@
+//! One file of text, or one workbook, as batches of cells in their plain spelling.
+
+use std::sync::Arc;
+
+use encoding_rs::UTF_8;
+use lalian::{Result, pipeline};
+
+use super::blocks::Blocks;
+use super::source::Source;
+use super::spelling::Survey;
+use super::text_batch::TextBatch;
+use super::{Input, Stream, Target, csv, events, json};
+use crate::Format;
+
+/// A survey often ends with its first block, so that is small.
+const SURVEY_BLOCK_BYTES: usize = 256 << 10;
+
+/// Which columns a survey is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Doubt<'a> {
+    /// None, unless the file or the options show that even plain numbers and dates may mean something else.
+    IfForeign,
+    /// These, which seem to be text, until they all prove to be. Otherwise as [`Doubt::IfForeign`].
+    Columns(&'a [String]),
+    All,
+}
+
+impl Input {
+    /// Also gives the delimiter, if there is one. `then` runs on the thread that parsed the batch.
+    pub(super) fn text_batches<T: Send + 'static>(
+        &self,
+        source: &Source,
+        target: &Arc<Target>,
+        block_bytes: usize,
+        then: impl Fn(TextBatch) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<(Stream<T>, Option<u8>)> {
+        let (options, spellings, threads) = (self.options.clone(), source.spellings.clone(), self.effort.threads);
+        let then = move |mut batch: TextBatch| {
+            for (name, spelling) in spellings.iter() {
+                let own = batch.columns.iter_mut().filter(|cells| cells.name == *name);
+                batch.unreadable.extend(own.flat_map(|cells| spelling.apply(cells, &options)));
+            }
+            then(batch)
+        };
+        let (options, target) = (&self.options, target.clone());
+        if source.format == Format::Xlsx {
+            let (sheet, name, null) = (source.sheet(options, &target)?, source.name.clone(), options.null.clone());
+            let batches = pipeline::map((0..sheet.batch_count()).map(Ok), threads, move |number| {
+                then(sheet.batch(number, &name, null.as_deref(), &target)?)
+            });
+            return Ok((Box::new(batches), None));
+        }
+        let (encoding, mut delimiter) = (source.encoding(options, &target)?, None);
+        let mut blocks = Blocks::new(source, source.text(encoding, &self.machine)?, block_bytes)?;
+        let mut notices: Vec<String> =
+            source.compression.iter().map(|kind| format!("{kind:?}").to_lowercase()).collect();
+        notices.extend(
+            (encoding != UTF_8 && options.encoding.is_none()).then(|| format!("the encoding {}", encoding.name())),
+        );
+        let batches: Stream<T> = match source.format {
+            format @ (Format::Csv | Format::Tsv) => {
+                let mut parser =
+                    csv::Parser::open(&mut blocks, if format == Format::Tsv { b'\t' } else { b',' }, options, &target)?;
+                notices.append(&mut parser.notices);
+                delimiter = Some(parser.delimiter());
+                Box::new(pipeline::map(parser.blocks(blocks), threads, move |block| then(parser.parse(&block)?)))
+            }
+            Format::JsonLines if json::open_array(&mut blocks)? => {
+                notices.push("a JSON array".into());
+                Box::new(pipeline::map(json::array_blocks(blocks), threads, move |block| {
+                    then(json::parse_items(&block)?)
+                }))
+            }
+            Format::JsonLines => {
+                Box::new(pipeline::map(blocks.lines(), threads, move |block| then(json::parse(&block)?)))
+            }
+            format => Box::new(pipeline::map(blocks.lines(), threads, move |block| {
+                then(events::parse(&block, format, &target)?)
+            })),
+        };
+        if !notices.is_empty() {
+            options.notice(&source.name, format_args!("found {}", notices.join(", ")));
+        }
+        Ok((batches, delimiter))
+    }
+
+    /// The same files, with their spellings decided, or `None` if they are all plain as far as was looked.
+    pub(crate) fn surveyed(&self, target: &Target, doubt: Doubt) -> Result<Option<Self>> {
+        let (mut surveyed, target) = (self.clone(), Arc::new(target.clone()));
+        for source in surveyed.sources.iter_mut().filter(|source| source.format.has_spellings()) {
+            let (options, known) = (self.options.clone(), target.clone());
+            source.spellings = Arc::default();
+            let (parts, delimiter) = self.text_batches(source, &target, SURVEY_BLOCK_BYTES, move |batch| {
+                Ok(Survey::of(&batch, &known, &options))
+            })?;
+            let is_foreign =
+                delimiter == Some(b';') || self.options.date_format.is_some() || self.options.decimal_comma.is_some();
+            let (mut survey, mut parts) = (Survey::default(), parts.fuse());
+            let is_done = |survey: &Survey| match doubt {
+                Doubt::IfForeign => !is_foreign,
+                Doubt::Columns(names) => !is_foreign && names.iter().all(|name| survey.has_given_up(name)),
+                Doubt::All => false,
+            };
+            while !is_done(&survey)
+                && let Some(part) = parts.next()
+            {
+                survey.add(part?);
+            }
+            if !is_done(&survey) {
+                source.spellings = survey.decide(&source.name, delimiter, &self.options)?.into();
+            }
+        }
+        Ok(surveyed.sources.iter().any(|source| !source.spellings.is_empty()).then_some(surveyed))
+    }
+}

@@ -1,0 +1,179 @@
+//! A sheet of an Excel or OpenDocument workbook, as text. Its numbers and dates get the spelling that tables print.
+
+use std::collections::BTreeMap;
+use std::io::{BufReader, Cursor, Read};
+use std::sync::Arc;
+
+use calamine::{Data, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets};
+use lalian::text::{find_name, quoted};
+use lalian::{ColumnType, Error, Result};
+
+use super::columnar::decoding;
+use super::header::{Header, Record, SAMPLED_ROWS};
+use super::source::Source;
+use super::text_batch::{Cell, Kind, TextBatch, TextColumn};
+use super::{ReadOptions, Target};
+
+const BATCH_ROWS: usize = 16 << 10;
+
+/// The rows that are not blank, by number from 1, each as the places and values of its cells that are not empty.
+type Grid = Vec<(u64, Vec<(usize, Data)>)>;
+type Workbook = Sheets<Cursor<Arc<[u8]>>>;
+
+/// A sheet that has been read. A workbook is read only once, since that is slow.
+#[derive(Debug)]
+pub(super) struct Sheet {
+    rows: Grid,
+    header: Header,
+    /// The columns whose dates are not all at midnight.
+    has_times: Vec<bool>,
+}
+
+fn read_grid(workbook: &mut Workbook, name: &str) -> Result<Grid, calamine::Error> {
+    let mut rows = BTreeMap::<u64, Vec<_>>::new();
+    let mut add = |(row, column): (u32, u32), value: Data| {
+        if !matches!(&value, Data::Empty) && !matches!(&value, Data::String(text) if text.is_empty()) {
+            rows.entry(u64::from(row) + 1).or_default().push((column as usize, value));
+        }
+    };
+    // Cell by cell where that is possible: a range takes memory for every empty cell within it.
+    if let Sheets::Xlsx(workbook) = workbook {
+        let mut cells = workbook.worksheet_cells_reader(name)?;
+        while let Some(cell) = cells.next_cell()? {
+            add(cell.get_position(), cell.get_value().clone().into());
+        }
+    } else {
+        let range = workbook.worksheet_range(name)?;
+        let (top, left) = range.start().unwrap_or_default();
+        range
+            .used_cells()
+            .for_each(|(row, column, value)| add((top + row as u32, left + column as u32), value.clone()));
+    }
+    let is_blank = |cell: &(usize, Data)| matches!(&cell.1, Data::String(text) if text.trim().is_empty());
+    rows.retain(|_, cells| !cells.iter().all(is_blank));
+    Ok(rows.into_iter().collect())
+}
+
+fn spell_moment(moment: &ExcelDateTime, with_time: bool) -> String {
+    let (year, month, day, hour, minute, second, milli) = moment.to_ymd_hms_milli();
+    let fraction = if milli == 0 { String::new() } else { format!(".{milli:03}") };
+    let (date, rest) = (format!("{year:04}-{month:02}-{day:02}"), format!("{minute:02}:{second:02}{fraction}"));
+    match moment.as_f64() {
+        days if moment.is_duration() && days >= 1.0 => format!("{}:{rest}", days as u64 * 24 + u64::from(hour)),
+        0.0..1.0 => format!("{hour:02}:{rest}"),
+        _ if with_time => format!("{date} {hour:02}:{rest}"),
+        _ => date,
+    }
+}
+
+fn spell(value: &Data, with_time: bool, ty: Option<&ColumnType>) -> String {
+    match value {
+        // A spreadsheet shows 15 digits, and what lies beyond them is the noise of its arithmetic.
+        Data::Float(number) if number.fract() != 0.0 && ty.is_some_and(|ty| *ty != ColumnType::Float64) => {
+            format!("{number:.14e}").parse().unwrap_or(*number).to_string()
+        }
+        // Past this a float no longer holds every integer, and its digits must not pass for those of an id.
+        Data::Float(number) if number.abs() >= 1e15 => format!("{number:e}"),
+        Data::DateTime(moment) => spell_moment(moment, with_time),
+        other => other.to_string(),
+    }
+}
+
+fn sample(rows: &Grid) -> Vec<Record> {
+    let record = |(line, cells): &(u64, Vec<(usize, Data)>)| {
+        let mut texts = vec![String::new(); cells.iter().map(|cell| cell.0 + 1).max().unwrap_or(0).min(1 << 14)];
+        cells
+            .iter()
+            .for_each(|(at, value)| texts.get_mut(*at).into_iter().for_each(|text| *text = spell(value, false, None)));
+        (*line, texts)
+    };
+    rows.iter().take(SAMPLED_ROWS).map(record).collect()
+}
+
+impl Sheet {
+    pub(super) fn open(source: &Source, options: &ReadOptions, target: &Target) -> Result<Self> {
+        let mut bytes = Vec::new();
+        BufReader::new(source.file()?).read_to_end(&mut bytes).map_err(|cause| source.failed(&cause))?;
+        let mut workbook: Workbook =
+            decoding(source, || calamine::open_workbook_auto_from_rs(Cursor::new(bytes.into())))?;
+        let all: Vec<_> =
+            workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).cloned().collect();
+        let refusal = |cause: String| {
+            let names: Vec<_> = all.iter().map(|sheet| quoted(&sheet.name)).collect();
+            Error::invalid(format_args!("{}: {cause}: choose among {} with --sheet", source.name, names.join(", ")))
+        };
+        let candidates: Vec<_> = match &options.sheet {
+            None => all.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).collect(),
+            Some(name) => {
+                let place = find_name(all.iter().map(|sheet| &*sheet.name), name)
+                    .or(name.parse::<usize>().ok().and_then(|n| n.checked_sub(1)));
+                vec![
+                    place
+                        .and_then(|place| all.get(place))
+                        .ok_or_else(|| refusal(format!("there is no sheet {}", quoted(name))))?,
+                ]
+            }
+        };
+        let mut found = Vec::new();
+        for sheet in candidates {
+            let mut rows = decoding(source, || read_grid(&mut workbook, &sheet.name))?;
+            rows.retain(|row| row.0 > options.skip_lines.unwrap_or(0));
+            found.extend(Header::find(&sample(&rows), target, options).map(|header| (&sheet.name, header, rows)));
+        }
+        let has_several = found.len() > 1;
+        found.retain(|(_, header, _)| header.has_key || !has_several);
+        let (name, header, mut rows) = match found.pop() {
+            Some(only) if found.is_empty() => only,
+            Some(_) => return Err(refusal("several sheets have the key's columns".into())),
+            None => return Err(refusal("no sheet has the key's columns".into())),
+        };
+        header.check().map_err(|cause| Error::invalid(cause).at(&source.name))?;
+        let notices = [format!("the sheet {}", quoted(name))].into_iter().chain(header.notice(&sample(&rows)));
+        options.notice(&source.name, format_args!("found {}", notices.collect::<Vec<_>>().join(", ")));
+        rows.drain(..header.records);
+        let mut has_times = vec![false; header.names.len()];
+        for (at, value) in rows.iter().flat_map(|row| &row.1).filter(|cell| cell.0 < header.names.len()) {
+            has_times[*at] |= matches!(value, Data::DateTime(moment) if moment.as_f64().fract() != 0.0);
+        }
+        Ok(Self { rows, header, has_times })
+    }
+
+    /// There is always one, so that a sheet of no rows still shows its columns.
+    pub(super) fn batch_count(&self) -> usize {
+        self.rows.len().div_ceil(BATCH_ROWS).max(1)
+    }
+
+    pub(super) fn batch(
+        &self,
+        number: usize,
+        source: &Arc<str>,
+        null: Option<&str>,
+        target: &Target,
+    ) -> Result<TextBatch> {
+        let (rows, header) = (self.rows.chunks(BATCH_ROWS).nth(number).unwrap_or_default(), &self.header);
+        let column = |(at, name): (usize, &str)| {
+            let (mut column, ty) = (TextColumn::new(name, rows.len(), 0), target.type_of(name));
+            for (_, cells) in rows {
+                let value =
+                    cells.get(at).filter(|cell| cell.0 == at).or_else(|| cells.iter().find(|cell| cell.0 == at));
+                let text =
+                    value.map(|cell| spell(&cell.1, self.has_times[at], ty)).filter(|text| Some(&**text) != null);
+                let is_string = matches!(value, Some((_, Data::String(_))));
+                column.push_json(&Cell { text: text.map(Into::into), is_string, ..Cell::default() });
+            }
+            column
+        };
+        let fault = |(row, (_, cells)): (usize, &(u64, Vec<(usize, Data)>))| {
+            let mut strays = cells.iter().filter(|cell| header.names.get(cell.0).is_none_or(String::is_empty));
+            let cause = strays.find_map(|(at, value)| header.fault_of_stray(*at, &spell(value, true, None)))?;
+            Some((row, cause, cells.iter().map(|cell| spell(&cell.1, true, None)).collect::<Vec<_>>().join("\t")))
+        };
+        let batch = TextBatch::new(
+            source,
+            header.columns().map(column).collect(),
+            rows.iter().map(|row| row.0).collect(),
+            Kind::Delimited,
+        )?;
+        Ok(TextBatch { unreadable: rows.iter().enumerate().filter_map(fault).collect(), ..batch })
+    }
+}

@@ -1,0 +1,44 @@
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use lalian::{Error, Result};
+use tempfile::TempPath;
+
+/// A file in the making, which appears whole under its name or not at all.
+pub(crate) struct Draft {
+    file: File,
+    /// `None` for a device or a pipe, which is written as it is.
+    temporary: Option<TempPath>,
+    target: PathBuf,
+}
+
+impl Draft {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let (existing, failed) = (path.metadata().ok(), |cause: io::Error| Error::io("write", path, &cause));
+        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            return Ok(Self { file: File::create(path).map_err(failed)?, temporary: None, target: path.to_owned() });
+        }
+        // A link is followed, as a plain write would.
+        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let permissions = existing.map_or(PermissionsExt::from_mode(0o666), |existing| existing.permissions());
+        let draft = tempfile::Builder::new().prefix(".lalian-").permissions(permissions).tempfile_in(folder);
+        let (file, temporary) = draft.map_err(|cause| failed(cause.kind().into()))?.into_parts();
+        Ok(Self { file, temporary: Some(temporary), target })
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Gives the file its name, after cutting it to `len` bytes if that is given.
+    pub(crate) fn finish(&self, len: Option<u64>) -> Result<()> {
+        let publish = |temporary: &TempPath| {
+            len.map_or(Ok(()), |len| self.file.set_len(len))?;
+            self.file.sync_data().and_then(|()| std::fs::rename(temporary, &self.target))
+        };
+        self.temporary.iter().try_for_each(publish).map_err(|cause| Error::io("write", &self.target, &cause))
+    }
+}
