@@ -89,8 +89,11 @@ pub fn encode<'a>(
 pub fn decode(path: Arc<Path>, bytes: Bytes) -> Result<(Checkpoint, Vec<(SegmentMeta, Marks)>)> {
     let (header, file): (Header, _) = envelope::open(path, MAGIC, bytes)?;
     let file = Arc::new(file);
-    let marks = |entry: Option<_>| entry.map(|entry| Marks::from_checkpoint(entry, file.clone())).unwrap_or_default();
-    Ok((header.checkpoint, header.segments.into_iter().map(|(meta, entry)| (meta, marks(entry))).collect()))
+    let with_marks = |(meta, entry): (SegmentMeta, Option<_>)| {
+        let marks = entry.map(|entry| Marks::from_checkpoint(entry, file.clone(), meta.rows));
+        (meta, marks.unwrap_or_default())
+    };
+    Ok((header.checkpoint, header.segments.into_iter().map(with_marks).collect()))
 }
 
 #[cfg(test)]
@@ -105,9 +108,12 @@ mod tests {
         let logged = Marks::default().with(new(&[(7, 5)])).with(new(&[(3, 9), (2, 5)]));
         let mut out = EnvelopeWriter::new(MAGIC);
         let entry = logged.checkpoint(&mut out).unwrap().unwrap();
-        let (entry, file) =
+        let (entry, file): (MarksEntry, _) =
             envelope::open(envelope::tests::test_file(), MAGIC, out.finish(&entry).unwrap().into()).unwrap();
-        let marks = Marks::from_checkpoint(entry, Arc::new(file)).with(new(&[(0, 11)]));
+        let file = Arc::new(file);
+        // A mark past the segment's end would size what is made from the marks.
+        assert!(Marks::from_checkpoint(entry.clone(), file.clone(), 7).union().is_err());
+        let marks = Marks::from_checkpoint(entry, file, 8).with(new(&[(0, 11)]));
 
         let closed_by = |version| marks.closed_by(Version(version), 0..8).unwrap().iter().collect::<Vec<_>>();
         assert_eq!([4, 6, 9, 11].map(closed_by), [vec![], vec![2, 7], vec![2, 3, 7], vec![0, 2, 3, 7]]);

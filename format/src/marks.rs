@@ -98,6 +98,8 @@ pub(crate) struct MarksEntry {
 struct Checkpointed {
     entry: MarksEntry,
     file: Arc<Checked>,
+    /// Those of the segment.
+    rows: RowId,
     union: OnceLock<Result<RoaringBitmap>>,
 }
 
@@ -105,7 +107,9 @@ impl Checkpointed {
     fn union(&self) -> Result<&RoaringBitmap> {
         let decode = || {
             let bytes = self.file.get(self.entry.union.range())?;
-            RoaringBitmap::deserialize_from(bytes).map_err(|error| self.file.damaged(error))
+            let union = RoaringBitmap::deserialize_from(bytes).map_err(|error| self.file.damaged(error))?;
+            let fits = union.len() == u64::from(self.entry.count) && union.max().is_none_or(|last| last < self.rows);
+            if fits { Ok(union) } else { Err(self.file.damaged("it marks rows that are not there")) }
         };
         self.union.get_or_init(decode).as_ref().map_err(Clone::clone)
     }
@@ -122,9 +126,9 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub(crate) fn from_checkpoint(entry: MarksEntry, file: Arc<Checked>) -> Self {
+    pub(crate) fn from_checkpoint(entry: MarksEntry, file: Arc<Checked>, rows: RowId) -> Self {
         let (count, last_end) = (entry.count, entry.last_end);
-        let checkpointed = Some(Arc::new(Checkpointed { entry, file, union: OnceLock::new() }));
+        let checkpointed = Some(Arc::new(Checkpointed { entry, file, rows, union: OnceLock::new() }));
         Self { checkpointed, count, last_end, ..Self::default() }
     }
 
@@ -154,11 +158,10 @@ impl Marks {
         }
     }
 
-    /// Checks the checksums of the manifest, and returns whether each mark is on one of `rows` rows, and alone there.
-    pub fn verify(&self, rows: RowId) -> Result<bool> {
+    /// Checks the checksums of the manifest, and returns whether no row is marked twice.
+    pub fn verify(&self) -> Result<bool> {
         self.checkpointed.iter().try_for_each(|checkpointed| checkpointed.file.verify_all())?;
-        let union = self.union()?;
-        Ok(union.len() == u64::from(self.count) && union.max().is_none_or(|last| last < rows))
+        Ok(self.union()?.len() == u64::from(self.count))
     }
 
     /// How many rows are marked.

@@ -11,7 +11,8 @@ const ROWS: u32 = 140;
 
 /// One with keys of one width, and one with keys that vary and repeat.
 static VALID: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
-    let stamp = |n: u64| Stamp { version: Version(n % 5), position: Position((n as i64 % 3) << 40), ..Stamp::default() };
+    let stamp =
+        |n: u64| Stamp { version: Version(n % 5), position: Position((n as i64 % 3) << 40), ..Stamp::default() };
     let stamps: Vec<_> = (0..ROWS.into()).map(stamp).collect();
     [|n: u32| format!("k{n:03}"), |n: u32| format!("k{:03}{}", n / 2, "x".repeat(n as usize / 2 % 12))].map(|key| {
         let keys: Vec<String> = (0..ROWS).map(key).collect();
@@ -22,7 +23,9 @@ static VALID: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|edits: &[u8]| {
     for valid in &*VALID {
-        let Ok(index) = Index::open(any_path(), edited_envelope(valid, edits).into(), FileId(1), ROWS) else { continue };
+        let Ok(index) = Index::open(any_path(), edited_envelope(valid, edits).into(), FileId(1), ROWS) else {
+            continue;
+        };
         let _ = (index.verify(), index.keys(100..ROWS), index.stamps(3..ROWS), index.stamp(ROWS - 1));
         let _ = (index.born_open(1..ROWS, Version(2)), index.may_hold(u64::MAX));
         let Ok(mut finder) = index.finder() else { continue };

@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     while let Some(frame) = rest.split_off(..20) {
         let payload = rest.split_off(..u32::from_le_bytes(frame[4..8].try_into().unwrap()) as usize).unwrap();
         let payload = edited(payload, if number == chosen % 8 { edits } else { &[] });
-        let fields = [&(payload.len() as u32).to_le_bytes()[..], &[0; 8], &crc32fast::hash(&payload).to_le_bytes()].concat();
+        let fields =
+            [&(payload.len() as u32).to_le_bytes()[..], &[0; 8], &crc32fast::hash(&payload).to_le_bytes()].concat();
         let checksum = crc32fast::hash(&[&salt.to_le_bytes()[..], &(log.len() as u64).to_le_bytes(), &fields].concat());
         log.extend([&checksum.to_le_bytes()[..], &fields, &payload].concat());
         number += 1;

@@ -18,10 +18,12 @@ static VALID: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|edits: &[u8]| {
-    let Ok((checkpoint, segments)) = manifest::decode(any_path(), edited_envelope(&VALID, edits).into()) else { return };
+    let Ok((checkpoint, segments)) = manifest::decode(any_path(), edited_envelope(&VALID, edits).into()) else {
+        return;
+    };
     for (meta, marks) in segments.iter().filter(|(meta, _)| meta.rows == ROWS) {
         let marks = marks.with(NewMarks::each(FileId(1), vec![(500, Version(9))]));
-        let _ = (marks.verify(ROWS), marks.end_of(66_000), marks.closed_by(Version(3), 0..ROWS));
+        let _ = (marks.verify(), marks.end_of(66_000), marks.closed_by(Version(3), 0..ROWS));
         let _ = marks.for_each(50..67_000, |row, _| assert!((50..67_000).contains(&row)));
         let _ = manifest::encode(checkpoint.clone(), [(meta, &marks)].into_iter());
     }

@@ -15,8 +15,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             count += 256;
             (KINDS[usize::from(kind) % KINDS.len()], count + u64::from(details))
         });
-        let session =
-            Session { steps: steps.collect(), is_durable: flags & 1 == 0, closes: flags & 2 == 0, spills: flags & 4 != 0 };
+        let session = Session {
+            steps: steps.collect(),
+            is_durable: flags & 1 == 0,
+            closes: flags & 2 == 0,
+            spills: flags & 4 != 0,
+        };
         let fault = [Fault::PowerCut, Fault::Kill, Fault::Error, Fault::Full][usize::from(flags / 8 % 4)];
         world.run(&session, Some((usize::from(*call), fault))).unwrap();
     }

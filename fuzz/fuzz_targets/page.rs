@@ -32,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         None => (compression[0], framed(rows, choice / 8 % 9, page), framed(framing / 8, 0, dictionary)),
     };
     if let Some(values) = decode_page(&page, &dictionary, PageKind { physical, compression, data_type }, rows.into()) {
-        assert_eq!(values.len(), rows.into());
+        assert_eq!(values.len(), usize::from(rows));
         values.to_data().validate_full().unwrap();
     }
 });

@@ -24,7 +24,8 @@ use world::{Session, TABLE, World};
 pub static SAMPLE: LazyLock<Machine> = LazyLock::new(|| {
     let kinds = [Sync, LargeUpsert, Purge, AddColumn, LargeUpsert, Rollback, LargeUpsert, SmallUpsert, Delete];
     let mut world = World::new(0, Mode::MergeOnWrite, false);
-    let session = Session { steps: kinds.into_iter().zip(1..).collect(), is_durable: false, closes: true, spills: false };
+    let session =
+        Session { steps: kinds.into_iter().zip(1..).collect(), is_durable: false, closes: true, spills: false };
     world.run(&session, None).unwrap();
     world.machine
 });
@@ -78,14 +79,19 @@ pub fn open_with(path: &Path, bytes: Vec<u8>) {
 }
 
 pub fn assert_is_not_internal<T>(outcome: lalian::Result<T>) {
-    assert!(outcome.as_ref().err().is_none_or(|error| error.kind() != lalian::ErrorKind::Internal), "{:?}", outcome.err());
+    assert!(
+        outcome.as_ref().err().is_none_or(|error| error.kind() != lalian::ErrorKind::Internal),
+        "{:?}",
+        outcome.err()
+    );
 }
 
 /// Loads `bytes` as a first load, with inferred types and then with given ones.
 pub fn load(bytes: &[u8], read: ReadOptions) {
     static FILE: LazyLock<tempfile::NamedTempFile> = LazyLock::new(|| tempfile::NamedTempFile::new().unwrap());
     std::fs::write(FILE.path(), bytes).unwrap();
-    let typed = [("id", "int64"), ("price", "decimal(10,2)"), ("day", "date"), ("seen", "timestamptz"), ("raw", "binary")];
+    let typed =
+        [("id", "int64"), ("price", "decimal(10,2)"), ("day", "date"), ("seen", "timestamptz"), ("raw", "binary")];
     let typed = typed.into_iter().fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty.parse().unwrap()));
     for spec in [TableSpec::new(), typed] {
         let disk = Arc::new(SimulatedDisk::new(Machine::new(0)));

@@ -47,7 +47,7 @@ pub(crate) fn for_shell(text: &str) -> String {
 }
 
 fn hint(error: &Error, command: &Command) -> Option<String> {
-    let table = for_shell(&command.table()?.to_string_lossy());
+    let table = command.table().map_or("TABLE".into(), |path| for_shell(&path.to_string_lossy()));
     Some(match (error.kind(), command) {
         (ErrorKind::TooManyDeletes, _) => {
             "if the input is whole and the rows are really gone, raise --max-delete".into()

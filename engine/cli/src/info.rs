@@ -1,7 +1,5 @@
 //! The description of a table.
 
-use serde_json::json;
-
 use crate::args::InfoArgs;
 use crate::failure::Failure;
 use crate::print::{counted, grouped, say, say_raw};
@@ -15,31 +13,11 @@ pub(crate) fn size(bytes: u64) -> String {
 
 pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
     let now = present(&args.table)?;
-    let (schema, storage, rows) = (now.schema(), now.storage()?, now.count()?);
     if args.json {
-        let description = json!({
-            "mode": schema.mode().to_string(),
-            "key": schema.key(),
-            "sequence": schema.sequence(),
-            "ignored": schema.ignored(),
-            "checks": schema.checks(),
-            "timezone": schema.timezone(),
-            "columns": schema.columns().map(|(name, ty)| json!({"name": name, "type": ty.to_string()})).collect::<Vec<_>>(),
-            "version": now.version(),
-            "rows": rows,
-            "stored_rows": storage.stored_rows,
-            "rowsets": storage.rowsets,
-            "segments": storage.segments,
-            "history_segments": storage.history_segments,
-            "marks": storage.marks,
-            "bytes": storage.bytes,
-            "history_bytes": storage.history_bytes,
-            "unflushed_rows": storage.unflushed_rows,
-            "pending_rows": storage.pending_rows,
-        });
-        say_raw(format!("{description}\n").as_bytes());
+        say_raw(format!("{}\n", lalian_io::describe(&now)?).as_bytes());
         return Ok(());
     }
+    let (schema, storage, rows) = (now.schema(), now.storage()?, now.count()?);
     let (rowsets, history) = (counted(storage.rowsets, "rowset"), grouped(storage.history_segments));
     let facts = [
         ("mode", schema.mode().to_string()),

@@ -7,6 +7,7 @@ mod print;
 mod progress;
 mod read;
 mod report;
+mod sql;
 mod upkeep;
 mod write;
 
@@ -59,6 +60,8 @@ fn dispatch(command: &Command) -> Result<(), Failure> {
         Command::Compact(args) => upkeep::compact(args),
         Command::Verify(args) => upkeep::verify(args),
         Command::Backup(args) => upkeep::backup(args),
+        Command::Publish(args) => upkeep::publish(args),
+        Command::Sql(args) => sql::sql(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "lalian", &mut script);

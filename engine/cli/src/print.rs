@@ -55,11 +55,14 @@ impl OutputArgs {
     }
 
     pub(crate) fn write(&self, rows: Batches, compared: Option<&TableSchema>) -> Result<(), Failure> {
+        Ok(self.write_as(&self.output(compared)?, rows)?)
+    }
+
+    pub(crate) fn write_as(&self, output: &Output, rows: Batches) -> lalian::Result<()> {
         match &self.output {
-            Some(path) => self.output(compared)?.write_file(progress::counting(rows), path)?,
-            None => drop(to_stdout(&self.output(compared)?, rows)?),
+            Some(path) => output.write_file(progress::counting(rows), path),
+            None => to_stdout(output, rows).map(drop),
         }
-        Ok(())
     }
 }
 

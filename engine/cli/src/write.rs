@@ -101,7 +101,7 @@ pub(crate) fn commit_to(
 
 /// The command has no background, so it does here what is due. A failure must not pass for one of the commit,
 /// which a scheduler would then repeat.
-fn after_commit(commit: &Commit, table: &Table, args: &CommitArgs) {
+pub(crate) fn after_commit(commit: &Commit, table: &Table, args: &CommitArgs) {
     report(commit, table, args);
     if !(args.no_compact || args.dry_run || commit.skipped())
         && let Err(error) = table.compact()
@@ -113,6 +113,6 @@ fn after_commit(commit: &Commit, table: &Table, args: &CommitArgs) {
     }
 }
 
-fn close(table: Table) {
+pub(crate) fn close(table: Table) {
     table.close().unwrap_or_else(|error| tell(format_args!("warning: the table did not close cleanly: {error}")));
 }

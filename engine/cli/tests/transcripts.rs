@@ -76,7 +76,8 @@ fn pages_in(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
 
 #[test]
 fn commands_in_the_manual_print_what_it_shows() {
-    check(pages_in("docs").chain([workspace().join("README.md")]));
+    let can_run = |page: &PathBuf| cfg!(feature = "sql") || !page.ends_with("sql.md");
+    check(pages_in("docs").filter(can_run).chain([workspace().join("README.md")]));
 }
 
 #[test]

@@ -68,7 +68,7 @@ pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::info::Storage;
 pub use crate::options::Options;
 pub use crate::progress::Progress;
-pub use crate::read::{Batches, Comparison, HistoryOptions, JoinOptions, ScanOptions, Snapshot};
+pub use crate::read::{Batches, Comparison, HistoryOptions, JoinOptions, Part, ScanOptions, Snapshot};
 pub use crate::schema::TableSchema;
 pub use crate::spec::TableSpec;
 pub use crate::store::Store;
@@ -76,7 +76,10 @@ pub use crate::table::Table;
 pub use crate::upkeep::alter::Alteration;
 pub use crate::upkeep::verify::Verification;
 // Shared with `lalian-io`, as `pipeline` is.
-#[doc(hidden)]
-pub use crate::upkeep::widen::common_type;
 pub use crate::value::Value;
 pub use crate::write::{CellChange, ColumnChanges, ImportOptions, IntoRows, Rejection, Rows, WriteOptions};
+#[doc(hidden)]
+pub use crate::{
+    read::files::{SeenSegment, seen_segments},
+    upkeep::widen::common_type,
+};

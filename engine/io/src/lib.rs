@@ -11,17 +11,21 @@
 //! ```
 
 mod dated;
+mod delta;
+mod describe;
 mod format;
-mod join;
 mod load;
 mod read;
 mod rejects;
 mod report;
+mod typed;
 mod write;
 
+pub use crate::delta::{Publication, publish, publish_history};
+pub use crate::describe::describe;
 pub use crate::format::Format;
-pub use crate::join::join_file;
-pub use crate::load::Load;
+pub use crate::load::{Data, Load};
 pub use crate::read::ReadOptions;
 pub use crate::report::commit_rows;
+pub use crate::typed::{TypedFile, join_file};
 pub use crate::write::{Output, escape_controls};

@@ -3,23 +3,43 @@ use std::sync::Arc;
 
 use lalian::text::{find_name, quoted};
 use lalian::{
-    ColumnType, Commit, Error, ErrorKind, ImportOptions, Operation, Options, Result, Table, TableSchema, TableSpec,
-    WriteOptions,
+    Batches, ColumnType, Commit, Error, ErrorKind, ImportOptions, Operation, Options, Result, Table, TableSchema,
+    TableSpec, WriteOptions,
 };
 
 use crate::dated::by_date;
-use crate::read::{Doubt, Input, ReadOptions, Target, expand_folders};
+use crate::read::{Doubt, GivenRows, Input, ReadOptions, Target, expand_folders};
 use crate::rejects::Rejects;
 
-/// A write whose rows come from files. If there is no table yet it makes one, or on a refusal leaves none.
+/// The rows of a [`Load`]: any collection of paths, or [`Data::rows`].
 ///
 /// A path may be `-` for standard input, or a folder, which stands for the files in it whose names do not start with
 /// `.`, `_` or `~`.
 #[derive(Debug, Clone)]
+pub struct Data {
+    paths: Vec<PathBuf>,
+    rows: Option<GivenRows>,
+}
+
+impl Data {
+    /// Arrow batches in place of files. They can be loaded once.
+    pub fn rows(rows: Batches) -> Self {
+        Self { paths: Vec::new(), rows: Some(GivenRows::new(rows)) }
+    }
+}
+
+impl<I: IntoIterator<Item: Into<PathBuf>>> From<I> for Data {
+    fn from(paths: I) -> Self {
+        Self { paths: paths.into_iter().map(Into::into).collect(), rows: None }
+    }
+}
+
+/// A write whose rows come from files. If there is no table yet it makes one, or on a refusal leaves none.
+#[derive(Debug, Clone)]
 #[must_use]
 pub struct Load {
     operation: Operation,
-    paths: Vec<PathBuf>,
+    data: Data,
     spec: TableSpec,
     options: Options,
     read: ReadOptions,
@@ -32,12 +52,11 @@ pub struct Load {
 }
 
 impl Load {
-    fn new(operation: Operation, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+    fn new(operation: Operation, data: impl Into<Data>) -> Self {
         let (spec, options, read, write) = Default::default();
-        let paths = paths.into_iter().map(Into::into).collect();
         Self {
             operation,
-            paths,
+            data: data.into(),
             spec,
             options,
             read,
@@ -51,23 +70,23 @@ impl Load {
     }
 
     /// See [`Table::upsert`].
-    pub fn upsert(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self::new(Operation::Upsert, paths)
+    pub fn upsert(data: impl Into<Data>) -> Self {
+        Self::new(Operation::Upsert, data)
     }
 
     /// See [`Table::sync`].
-    pub fn sync(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self::new(Operation::Sync, paths)
+    pub fn sync(data: impl Into<Data>) -> Self {
+        Self::new(Operation::Sync, data)
     }
 
     /// See [`Table::delete`].
-    pub fn delete(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self::new(Operation::Delete, paths)
+    pub fn delete(data: impl Into<Data>) -> Self {
+        Self::new(Operation::Delete, data)
     }
 
     /// See [`Table::import`].
-    pub fn import(paths: impl IntoIterator<Item = impl Into<PathBuf>>, options: ImportOptions) -> Self {
-        Self { import: Some(options), ..Self::new(Operation::Import, paths) }
+    pub fn import(data: impl Into<Data>, options: ImportOptions) -> Self {
+        Self { import: Some(options), ..Self::new(Operation::Import, data) }
     }
 
     /// Adds the columns that the table lacks, and widens integers, decimals and dates as the files' values need.
@@ -128,11 +147,17 @@ impl Load {
         if self.read.has_events() && self.operation != Operation::Upsert {
             return Err(Error::invalid(format_args!("change events go to an upsert, not to a {}", self.operation)));
         }
-        let files = expand_folders(&self.paths)?;
+        let files = if self.data.rows.is_some() { Vec::new() } else { expand_folders(&self.data.paths)? };
         let input = |files: &[PathBuf]| Input::open(files, &self.read, &self.options);
-        let commits: Vec<(Input, WriteOptions, Option<String>)> = match self.at_from_name {
-            false => vec![(input(&files)?, self.write.clone(), self.label.clone())],
-            true => {
+        let commits: Vec<(Input, WriteOptions, Option<String>)> = match &self.data.rows {
+            Some(_) if self.at_from_name => return Err(Error::invalid("only files have names to take dates from")),
+            Some(rows) => {
+                self.evolves.then(|| rows.keep()).transpose()?;
+                let write = self.label.iter().fold(self.write.clone(), WriteOptions::label);
+                vec![(Input::of_rows(rows, &self.read, &self.options), write, None)]
+            }
+            None if !self.at_from_name => vec![(input(&files)?, self.write.clone(), self.label.clone())],
+            None => {
                 let dated = |(date, files): (String, Vec<PathBuf>)| {
                     Ok((input(&files)?, self.write.clone().at(&date), Some(date)))
                 };

@@ -143,7 +143,8 @@ impl Index {
         self.header.fingerprint_epoch
     }
 
-    pub(crate) fn data_checksums(&self) -> Result<Bytes> {
+    /// The checksums of the Parquet file.
+    pub fn data_checksums(&self) -> Result<Bytes> {
         self.file.share(self.header.data_checksums.range())
     }
 

@@ -59,9 +59,14 @@ impl SegmentData {
         Ok(Self { file, schema, metadata, with_statistics: OnceLock::new(), page_starts })
     }
 
+    /// Checks every checksum of the file.
+    pub fn verify_checksums(&self) -> Result<()> {
+        self.file.0.verify_all()
+    }
+
     /// Checks every checksum of the file, that it all decodes, and that it has the rows that `index` says.
     pub fn verify(&self, index: &Index, table: &Definition, rows: RowId) -> Result<()> {
-        self.file.0.verify_all()?;
+        self.verify_checksums()?;
         let (stored, mut next) = (index.columns(), 0);
         let key_places = table.key.iter().filter_map(|&id| stored.iter().position(|column| column.id == id));
         let all: Vec<usize> = (0..self.schema.fields().len()).collect();

@@ -105,6 +105,14 @@ pub(crate) enum Command {
     /// Copy the table, whole and consistent, even while it is written
     #[command(after_help = "Example:\n  lalian backup customers backups/customers-2024-01-31")]
     Backup(BackupArgs),
+    /// Make a Delta Lake table equal to this one, for Spark, Trino, Polars and other engines
+    #[command(after_help = "Example:\n  lalian publish customers lake/customers")]
+    Publish(PublishArgs),
+    /// Run SQL over tables, their past and files. It needs a build with the feature sql
+    #[command(
+        after_help = "Example:\n  lalian sql \"SELECT city, count(*) FROM as_of('customers', '2024-01-31') GROUP BY city\""
+    )]
+    Sql(SqlArgs),
     /// Print the script that completes this command in a shell
     #[command(after_help = "Example:\n  source <(lalian completions bash)")]
     Completions {
@@ -116,7 +124,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn table(&self) -> Option<&Path> {
         Some(match self {
-            Self::Completions { .. } => return None,
+            Self::Completions { .. } | Self::Sql(_) => return None,
             Self::Sync(SyncArgs { load, .. }) | Self::Upsert(UpsertArgs { load, .. }) => &load.table,
             Self::Put(PutArgs { table, .. })
             | Self::Delete(DeleteArgs { table, .. })
@@ -136,6 +144,7 @@ impl Command {
             | Self::Purge(PurgeArgs { table, .. })
             | Self::Alter(AlterArgs { table, .. })
             | Self::Verify(VerifyArgs { table })
+            | Self::Publish(PublishArgs { table, .. })
             | Self::Backup(BackupArgs { table, .. })
             | Self::Compact(CompactArgs { table, .. }) => table,
         })

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{CommitArgs, InputArgs, TableArgs, values};
+use super::{CommitArgs, FormatArgs, InputArgs, OutputArgs, TableArgs, values};
 
 #[derive(Args)]
 pub(crate) struct LoadArgs {
@@ -125,4 +125,30 @@ pub(crate) struct ImportArgs {
     pub(crate) input: InputArgs,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct SqlArgs {
+    /// The SQL [default: standard input]. as_of('t', time), at_version('t', n), history('t') and changes('t', since)
+    /// read the past. INSERT INTO upserts, and INSERT OVERWRITE syncs
+    #[arg(conflicts_with = "file")]
+    pub(crate) query: Option<String>,
+    /// A script, whose statements run as steps. With --label, each write is labelled LABEL/step
+    #[arg(long, value_name = "SCRIPT")]
+    pub(crate) file: Option<PathBuf>,
+    /// Name a table or a file. A name that is not given here is taken as a path. May be repeated
+    #[arg(long = "table", value_name = "NAME=DIR", value_parser = values::pair)]
+    pub(crate) tables: Vec<(String, String)>,
+    /// Bind $NAME to a value. May be repeated
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = values::pair)]
+    pub(crate) vars: Vec<(String, String)>,
+    /// The share of the current rows that an INSERT OVERWRITE may delete [default: 20, or 50 under 500 rows]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    pub(crate) max_delete: Option<f64>,
+    #[command(flatten)]
+    pub(crate) input: FormatArgs,
+    #[command(flatten)]
+    pub(crate) commit: CommitArgs,
+    #[command(flatten)]
+    pub(crate) output: OutputArgs,
 }

@@ -8,10 +8,10 @@ use lalian_format::{Position, Version};
 
 use super::batches::{Batches, batch};
 use super::filter::{Comparison, Condition};
+use super::part::Part;
 use super::shape::Shape;
 use super::snapshot::Snapshot;
 use crate::fetch::identical;
-use crate::slices::KeyRange;
 use crate::storage::delta::Keys;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where};
@@ -22,6 +22,7 @@ use crate::{Result, Value, pipeline};
 #[must_use]
 pub struct HistoryOptions {
     key: Option<Vec<Value>>,
+    part: Option<Part>,
     from: Option<Value>,
     to: Option<Value>,
     pub(super) open_end: Option<Value>,
@@ -43,6 +44,12 @@ impl HistoryOptions {
     /// Only this key, which has a value for each key column.
     pub fn key(mut self, key: impl IntoIterator<Item = impl Into<Value>>) -> Self {
         self.key = Some(key.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Only the keys of one part, read on the caller's thread. See [`Snapshot::split`].
+    pub fn part(mut self, part: Part) -> Self {
+        self.part = Some(part);
         self
     }
 
@@ -275,17 +282,20 @@ impl Snapshot {
     ) -> Result<Batches> {
         let key: Option<BinaryArray> =
             options.key.as_ref().map(|key| self.schema().encode_key(key.iter().cloned())).transpose()?;
-        let range = KeyRange::default();
+        let (snapshot, range) = self.for_part(options.part.as_ref());
         let base = self.state.view(key.as_ref().map_or(Keys::Within(&range), Keys::These))?;
 
         if let Some(key) = key {
+            if !range.contains(key.value(0)) {
+                return Ok(Batches::new(output, std::iter::empty()));
+            }
             let timelines = Timelines::of_key(&base, &key)?;
             let rows = finish(&base, &output, &timelines, self.unexpired_intervals(&base, &timelines)?);
             return Ok(Batches::new(output, [rows].into_iter()));
         }
-        let (segments, snapshot, schema) = (self.history_segments(&base), self.clone(), output.clone());
+        let (segments, threads, schema) = (self.history_segments(&base), snapshot.budget.threads, output.clone());
         let slices = self.slices(&base, &segments, range)?;
-        let batches = pipeline::map(slices.into_iter().map(Ok), self.budget.threads, move |slice| {
+        let batches = pipeline::map(slices.into_iter().map(Ok), threads, move |slice| {
             let timelines = Timelines::of_range(&base, &segments, &slice)?;
             finish(&base, &schema, &timelines, snapshot.unexpired_intervals(&base, &timelines)?)
         });

@@ -2,9 +2,11 @@
 
 mod batches;
 pub(crate) mod changes;
+pub(crate) mod files;
 pub(crate) mod filter;
 pub(crate) mod history;
 mod join;
+mod part;
 mod scan;
 mod shape;
 mod snapshot;
@@ -14,5 +16,6 @@ pub use self::batches::Batches;
 pub use self::filter::Comparison;
 pub use self::history::HistoryOptions;
 pub use self::join::JoinOptions;
+pub use self::part::Part;
 pub use self::scan::ScanOptions;
 pub use self::snapshot::Snapshot;

@@ -8,6 +8,7 @@ use lalian_format::RowId;
 
 use super::batches::{Batches, batch};
 use super::filter::{self, Comparison, Condition, Filter};
+use super::part::Part;
 use super::snapshot::Snapshot;
 use super::visible::{Piece, pieces};
 use crate::fetch::gather;
@@ -26,6 +27,7 @@ pub struct ScanOptions {
     columns: Option<Vec<String>>,
     conditions: Vec<Condition>,
     unordered: bool,
+    part: Option<Part>,
 }
 
 impl ScanOptions {
@@ -51,6 +53,12 @@ impl ScanOptions {
         self.unordered = unordered;
         self
     }
+
+    /// Only the keys of one part, read on the caller's thread. See [`Snapshot::split`].
+    pub fn part(mut self, part: Part) -> Self {
+        self.part = Some(part);
+        self
+    }
 }
 
 pub(super) fn places_of(schema: &TableSchema, names: Option<&[String]>) -> Result<Vec<usize>> {
@@ -72,8 +80,9 @@ impl Snapshot {
         let schema = self.schema();
         let filters =
             options.conditions.iter().map(|condition| Filter::new(schema, condition)).collect::<Result<Vec<_>>>()?;
-        let range = filter::key_range(&filters, schema)?;
-        self.scan_range(places_of(schema, options.columns.as_deref())?, filters, range, options.unordered)
+        let (reader, range) = self.for_part(options.part.as_ref());
+        let range = range.intersect(filter::key_range(&filters, schema)?);
+        reader.scan_range(places_of(schema, options.columns.as_deref())?, filters, range, options.unordered)
     }
 
     pub(crate) fn scan_range(

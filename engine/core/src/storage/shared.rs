@@ -67,7 +67,7 @@ impl Shared {
 
     pub(crate) fn create(path: &Path, schema: &TableSchema, options: &Options) -> Result<Self> {
         let directory = Self::directory(path, options);
-        let writer = Writer::create(&directory, schema, options.wait)?;
+        let writer = Writer::create(&directory, schema, options)?;
         Ok(Self::new(directory, options, writer.tip().clone(), Some(writer)))
     }
 
@@ -135,7 +135,7 @@ impl Shared {
             if self.options.read_only {
                 return Err(Error::invalid(format_args!("{} was opened read-only", self.directory.root.display())));
             }
-            let writer = Writer::open(&self.directory, &self.published(), self.options.wait)?;
+            let writer = Writer::open(&self.directory, &self.published(), &self.options)?;
             let _turn = self.following.lock();
             self.skip_file_ids(writer.tip().next_file);
             *self.published.write() = writer.tip().clone();

@@ -19,7 +19,7 @@ use super::recover::{self, has_lost_its_manifest, missing_manifest};
 use super::shared::Shared;
 use super::state::State;
 use crate::error::quoted;
-use crate::{Error, ErrorKind, Result, TableSchema};
+use crate::{Error, ErrorKind, Options, Result, TableSchema};
 
 /// Every opening replays the log, so a checkpoint comes when it is this long.
 const LONGEST_LOG_BYTES: u64 = 1 << 20;
@@ -38,10 +38,10 @@ pub(crate) struct Writer {
 
 fn wait_for_lock(
     directory: &Directory,
-    wait: Duration,
+    options: &Options,
     mut prepare: impl FnMut() -> Result<()>,
 ) -> Result<Box<dyn Send + Sync>> {
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+    let (began, wait, mut pause) = (Instant::now(), options.wait, Duration::from_millis(1));
     loop {
         prepare()?;
         match directory.try_lock() {
@@ -55,6 +55,7 @@ fn wait_for_lock(
             }
             _ => std::thread::sleep(pause),
         }
+        options.report_progress("waiting", began.elapsed().as_millis() as u64, wait.as_millis() as u64)?;
         pause = (pause * 2).min(Duration::from_millis(25));
     }
 }
@@ -99,9 +100,9 @@ fn remove_leftovers(directory: &Directory, is_needed: impl Fn(FileName) -> bool)
 }
 
 impl Writer {
-    pub(super) fn create(directory: &Directory, schema: &TableSchema, wait: Duration) -> Result<Self> {
+    pub(super) fn create(directory: &Directory, schema: &TableSchema, options: &Options) -> Result<Self> {
         let mut made = Vec::new();
-        let lock = wait_for_lock(directory, wait, || {
+        let lock = wait_for_lock(directory, options, || {
             make_directories(directory, &directory.root, &mut made)?;
             recover::until_settled(|| check_is_vacant(directory))
                 .or_else(|e| if e.file_is_missing() { Ok(()) } else { Err(e) })
@@ -143,8 +144,8 @@ impl Writer {
         Ok(())
     }
 
-    pub(super) fn open(directory: &Directory, known: &State, wait: Duration) -> Result<Self> {
-        let lock = wait_for_lock(directory, wait, || directory.read(FileName::Manifest, 0, 0).map(drop))?;
+    pub(super) fn open(directory: &Directory, known: &State, options: &Options) -> Result<Self> {
+        let lock = wait_for_lock(directory, options, || directory.read(FileName::Manifest, 0, 0).map(drop))?;
         let recover::Recovered { state, is_sealed, replaced } = recover::load(directory, Some(known))?;
         let log = match is_sealed {
             true => {

@@ -71,7 +71,7 @@ fn check_segment(base: &Base, segment: &Segment) -> Result<()> {
     let (meta, schema, index) = (segment.meta(), &base.schema, segment.index()?);
     index.verify()?;
     segment.data(schema)?.verify(index, schema.definition(), meta.rows)?;
-    if !meta.describes(index)? || !segment.marks.verify(meta.rows)? {
+    if !meta.describes(index)? || !segment.marks.verify()? {
         let cause = format_args!("it or its log is wrong about {}", FileName::Index(meta.id));
         return Err(damaged(base, FileName::Manifest, cause));
     }

@@ -124,10 +124,10 @@ fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader + Send>> {
 }
 
 pub(super) fn schema(source: &Source) -> Result<SchemaRef> {
-    Ok(if source.format == Format::Parquet {
-        parquet_metadata(source)?.schema().clone()
-    } else {
-        arrow_reader(source)?.schema()
+    Ok(match &source.given {
+        Some(given) => given.schema.clone(),
+        None if source.format == Format::Parquet => parquet_metadata(source)?.schema().clone(),
+        None => arrow_reader(source)?.schema(),
     })
 }
 
@@ -145,6 +145,9 @@ fn stream(source: &Source, mut reader: impl RecordBatchReader + Send + 'static) 
 /// There is always a batch, so that a file of no rows still shows its columns.
 pub(super) fn batches(source: &Source, effort: Effort) -> Result<Stream<RecordBatch>> {
     let empty = |schema: SchemaRef| [Ok(RecordBatch::new_empty(schema))].into_iter();
+    if let Some(given) = &source.given {
+        return Ok(Box::new(empty(given.schema.clone()).chain(given.read()?)));
+    }
     if source.format == Format::Arrow {
         let reader = arrow_reader(source)?;
         return Ok(Box::new(empty(reader.schema()).chain(stream(source, reader))));

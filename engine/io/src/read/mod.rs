@@ -12,6 +12,7 @@ mod operations;
 mod options;
 mod source;
 mod spelling;
+mod stream;
 mod text;
 mod text_batch;
 mod workbook;
@@ -29,6 +30,7 @@ use self::infer::Guess;
 pub use self::options::ReadOptions;
 use self::source::Source;
 pub(crate) use self::source::expand_folders;
+pub(crate) use self::stream::GivenRows;
 pub(crate) use self::text::Doubt;
 use self::text_batch::{Kind, TextBatch};
 
@@ -96,8 +98,16 @@ pub(crate) struct Input {
 impl Input {
     pub(crate) fn open(files: &[PathBuf], options: &ReadOptions, machine: &Options) -> Result<Self> {
         let sources = files.iter().map(|path| Source::open(path, options.format)).collect::<Result<_>>()?;
+        Ok(Self::of_sources(sources, options, machine))
+    }
+
+    pub(crate) fn of_rows(rows: &GivenRows, options: &ReadOptions, machine: &Options) -> Self {
+        Self::of_sources(vec![Source::of_rows(rows)], options, machine)
+    }
+
+    fn of_sources(sources: Vec<Source>, options: &ReadOptions, machine: &Options) -> Self {
         let (threads, task_bytes) = machine.reader_budget();
-        Ok(Self { sources, options: options.clone(), effort: Effort { threads, task_bytes }, machine: machine.clone() })
+        Self { sources, options: options.clone(), effort: Effort { threads, task_bytes }, machine: machine.clone() }
     }
 
     pub(crate) fn describe(&self) -> String {

@@ -13,7 +13,7 @@ use twox_hash::XxHash3_128;
 use super::encoding::{self, Transcoder};
 use super::spelling::Spelling;
 use super::workbook::Sheet;
-use super::{ReadOptions, Target};
+use super::{GivenRows, ReadOptions, Target};
 use crate::Format;
 
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +30,8 @@ pub(super) struct Source {
     pub(super) compression: Option<Compression>,
     /// The columns that are not spelled plainly, once a survey has found them.
     pub(super) spellings: Arc<[(String, Spelling)]>,
+    /// In place of a file.
+    pub(super) given: Option<GivenRows>,
     path: PathBuf,
     /// What takes a pass over the file to learn.
     learnt: Arc<(OnceLock<&'static Encoding>, OnceLock<Arc<Sheet>>)>,
@@ -37,12 +39,19 @@ pub(super) struct Source {
 }
 
 impl Source {
+    fn named(name: Arc<str>) -> Self {
+        let (spellings, path, learnt) = Default::default();
+        Self { name, format: Format::Arrow, compression: None, spellings, given: None, path, learnt, _spool: None }
+    }
+
+    pub(super) fn of_rows(rows: &GivenRows) -> Self {
+        Self { given: Some(rows.clone()), ..Self::named("the input".into()) }
+    }
+
     pub(super) fn open(path: &Path, format: Option<Format>) -> Result<Self> {
         let is_stdin = path == Path::new("-");
         let name: Arc<str> = if is_stdin { "standard input".into() } else { path.to_string_lossy().into() };
-        let (spellings, learnt) = Default::default();
-        let mut source =
-            Self { name, format: Format::Csv, compression: None, spellings, path: path.into(), learnt, _spool: None };
+        let mut source = Self { path: path.into(), ..Self::named(name) };
         // Inference and the digest read a file more than once, which a pipe does not allow.
         if is_stdin {
             source.spool(io::stdin().lock())?;

@@ -1,0 +1,98 @@
+//! A snapshot as Parquet files and the rows to hide in each, which is how open table formats describe one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_buffer::BooleanBuffer;
+use bytes::Bytes;
+use roaring::RoaringBitmap;
+
+use super::batches::{Batches, batch};
+use super::snapshot::Snapshot;
+use super::visible::pieces;
+use crate::slices::KeyRange;
+use crate::storage::delta::Keys;
+use crate::storage::segment::Segment;
+use crate::storage::state::Base;
+use crate::{Result, pipeline};
+
+/// A segment of which a snapshot sees some rows.
+pub struct SeenSegment {
+    base: Arc<Base>,
+    place: u32,
+    /// The rows that it does not see.
+    pub hidden: RoaringBitmap,
+}
+
+impl SeenSegment {
+    fn segment(&self) -> &Segment {
+        &self.base.segments[self.place as usize]
+    }
+
+    /// All its rows, seen or not.
+    pub fn row_count(&self) -> u32 {
+        self.segment().meta().rows
+    }
+
+    /// Its Parquet file, and a hash of that. `None` for rows that are only in the log.
+    pub fn file(&self) -> Result<Option<(Arc<Path>, u128)>> {
+        let Ok((_, data)) = self.segment().disk_files() else { return Ok(None) };
+        Ok(Some((data.path(), twox_hash::XxHash3_128::oneshot(&self.segment().index()?.data_checksums()?))))
+    }
+
+    /// The bytes of its Parquet file, once their checksums are verified.
+    pub fn bytes(&self) -> Result<Bytes> {
+        self.segment().data(&self.base.schema)?.verify_checksums()?;
+        self.segment().disk_files()?.1.bytes().cloned()
+    }
+
+    /// Whether a reader that finds columns by name, in any letter case, gets today's values from the file.
+    pub fn has_todays_columns(&self) -> Result<bool> {
+        let (stored, today) = (self.segment().index()?.columns(), &self.base.schema.definition().columns);
+        Ok(today.iter().all(|column| {
+            let mut related = stored
+                .iter()
+                .filter(|own| own.id == column.id || own.name.to_lowercase() == column.name.to_lowercase());
+            related.all(|own| (own.id, &own.name, &own.ty) == (column.id, &column.name, &column.ty))
+        }))
+    }
+
+    /// A text that changes whenever [`SeenSegment::rows`] would.
+    pub fn columns_id(&self) -> String {
+        let columns = self.base.schema.definition().columns.iter();
+        columns.map(|own| format!("{} {:?} {}\n", own.id, own.name, own.ty)).collect()
+    }
+
+    /// All its rows, seen or not, in today's columns.
+    pub fn rows(&self) -> Result<Batches> {
+        let (schema, all, mut batches) =
+            (&self.base.schema, BooleanBuffer::new_set(self.row_count() as usize), Vec::new());
+        self.segment().scan(schema, &schema.all_places(), 0, &all, |rows, columns| {
+            batches.push(batch(&schema.arrow(), rows, columns));
+            Ok(())
+        })?;
+        Ok(Batches::new(schema.arrow(), batches.into_iter()))
+    }
+}
+
+/// The segments of which `snapshot` sees any row.
+pub fn seen_segments(snapshot: &Snapshot) -> Result<Vec<SeenSegment>> {
+    let all = KeyRange::default();
+    let (base, sight) = (snapshot.state.view(Keys::Within(&all))?, snapshot.sight()?);
+    let (segments, table) = (sight.segments(&base), base.clone());
+    let slices = if sight.needs_merge(&base) { snapshot.slices(&base, &segments, all)? } else { vec![all] };
+    let mut hidden: Vec<Option<RoaringBitmap>> = vec![None; base.segments.len()];
+    let find = move |slice: KeyRange| pieces(&table, sight, &segments, &slice);
+    for piece in pipeline::flatten(pipeline::map(slices.into_iter().map(Ok), snapshot.budget.threads, find)) {
+        let piece = piece?;
+        let unseen = !&piece.mask;
+        hidden[piece.segment as usize]
+            .get_or_insert_default()
+            .extend(unseen.set_indices_u32().map(|row| piece.first + row));
+    }
+    let seen = hidden
+        .into_iter()
+        .zip(0..)
+        .filter_map(|(hidden, place)| Some(SeenSegment { base: base.clone(), place, hidden: hidden? }));
+    Ok(seen.filter(|own| own.hidden.len() < own.row_count().into()).collect())
+}

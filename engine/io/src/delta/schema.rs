@@ -1,0 +1,79 @@
+//! A table's columns in Delta's types.
+
+use std::sync::Arc;
+
+use arrow_schema::{Field, Schema, SchemaRef};
+use lalian::text::quoted;
+use lalian::{ColumnType, Error, Result, TableSpec};
+use serde_json::{Value, json};
+
+pub(super) struct DeltaSchema {
+    /// What a file that is written for Delta holds.
+    pub(super) arrow: SchemaRef,
+    pub(super) json: String,
+    /// The first column whose type Delta lacks, with that and what stands for it.
+    pub(super) retyped: Option<String>,
+}
+
+/// The nearest type that Delta has and that loses nothing.
+fn nearest(ty: &ColumnType) -> ColumnType {
+    use ColumnType::*;
+    match ty {
+        UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 => Int64,
+        UInt64 => Decimal(20, 0),
+        Time => String,
+        List(item) => List(nearest(item).into()),
+        Struct(fields) => Struct(fields.iter().map(|(name, ty)| (name.clone(), nearest(ty))).collect()),
+        other => other.clone(),
+    }
+}
+
+fn describe(ty: &ColumnType) -> Value {
+    use ColumnType::*;
+    let field = |(name, ty): &(std::string::String, ColumnType)| json!({"name": name, "type": describe(ty), "nullable": true, "metadata": {}});
+    match ty {
+        Bool => "boolean".into(),
+        Int8 => "byte".into(),
+        Int16 => "short".into(),
+        Int32 => "integer".into(),
+        Int64 => "long".into(),
+        Float32 => "float".into(),
+        Float64 => "double".into(),
+        Timestamp => "timestamp_ntz".into(),
+        TimestampTz => "timestamp".into(),
+        List(item) => json!({"type": "array", "elementType": describe(item), "containsNull": true}),
+        Struct(fields) => json!({"type": "struct", "fields": fields.iter().map(field).collect::<Vec<_>>()}),
+        named_alike => named_alike.to_string().into(),
+    }
+}
+
+impl DeltaSchema {
+    pub(super) fn new(schema: &Schema) -> Result<Self> {
+        let own = TableSpec::from_arrow(schema)?;
+        let columns: Vec<_> = own.columns().iter().map(|(name, ty)| (name.clone(), nearest(ty))).collect();
+        let mut names = std::collections::HashSet::new();
+        if let Some((name, _)) = columns.iter().find(|(name, _)| !names.insert(name.to_lowercase())) {
+            return Err(Error::invalid(format_args!(
+                "Delta cannot tell {} from a column that differs in letter case: rename one",
+                quoted(name)
+            )));
+        }
+        let retyped = own.columns().iter().zip(&columns).find(|(own, delta)| own != delta);
+        let fields: Vec<_> = columns.iter().map(|(name, ty)| Field::new(name, ty.to_arrow("UTC"), true)).collect();
+        Ok(Self {
+            arrow: Arc::new(Schema::new(fields)),
+            retyped: retyped.map(|((name, own), (_, delta))| {
+                format!("Delta has no {own}, so column {} is {delta} there", quoted(name))
+            }),
+            json: describe(&ColumnType::Struct(columns)).to_string(),
+        })
+    }
+
+    /// What a reader and a writer must know.
+    pub(super) fn features(&self) -> Vec<&'static str> {
+        let has_local_times = self.json.contains(r#"ype":"timestamp_ntz""#);
+        ["deletionVectors"].into_iter().chain(has_local_times.then_some("timestampNtz")).collect()
+    }
+}

@@ -1,0 +1,33 @@
+"""An embedded storage engine that keeps every version of every row.
+
+>>> import lalian
+>>> lalian.sync("customers", [{"id": 1, "city": "Oslo"}], key="id", at="2024-01-01")  # doctest: +SKIP
+>>> lalian.open("customers").history(1).to_pandas()  # doctest: +SKIP
+"""
+
+from . import errors
+from ._lalian import VERSION
+from ._results import Commit, Publication, Rows
+from ._store import Change, Revision, Store, StoreSnapshot, Transaction
+from ._table import Table, create, import_, open, sync, upsert
+from .errors import Error
+
+__version__: str = VERSION
+__all__ = [
+    "Change",
+    "Commit",
+    "Error",
+    "Publication",
+    "Revision",
+    "Rows",
+    "Store",
+    "StoreSnapshot",
+    "Table",
+    "Transaction",
+    "create",
+    "errors",
+    "import_",
+    "open",
+    "sync",
+    "upsert",
+]

@@ -1,0 +1,85 @@
+"""Any library's rows as what the native half takes: an Arrow stream, or a list of paths."""
+
+import json
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from .errors import InvalidError
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _is_from(library: str, name: str, data: object) -> bool:
+    """Whether `data` is of a library's class, which is not imported for the sake of asking."""
+    return library in sys.modules and isinstance(data, getattr(sys.modules[library], name))
+
+
+def _column(name: str, values: Any) -> Any:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError) as cause:
+        raise InvalidError(f'column "{name}": {cause}') from cause
+
+
+def to_arrow(data: Any) -> Any:
+    """An object that has `__arrow_c_stream__`."""
+    if _is_from("pandas", "DataFrame", data):
+        # An index is data only if it has a name.
+        named = [name for name in data.index.names if name is not None and name not in data.columns]
+        try:
+            return pa.Table.from_pandas(data.reset_index(named) if named else data, preserve_index=False)
+        except pa.ArrowException as cause:
+            raise InvalidError("; ".join(map(str, cause.args))) from cause
+    if _is_from("polars", "LazyFrame", data):
+        return data.collect()
+    if hasattr(data, "__arrow_c_stream__"):
+        return data
+    if isinstance(data, Mapping):
+        return pa.table({name: _column(name, values) for name, values in data.items()})
+    if isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return pa.table({name: _column(name, [row.get(name) for row in data]) for name in names})
+    raise TypeError(f"cannot load a {type(data).__name__}: give a data frame, Arrow data, a list of dicts, or a path")
+
+
+def _for_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {name: _for_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_for_json(item) for item in value]
+    if isinstance(value, bytes):
+        return value.hex()
+    is_plain = value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_plain else str(value)
+
+
+@contextmanager
+def loadable(data: Any, is_partial: bool) -> Iterator[object]:
+    is_list = isinstance(data, list | tuple)
+    if is_path(data):
+        yield [data]
+    elif is_list and data and all(map(is_path, data)):
+        yield list(data)
+    elif (
+        is_list and is_partial and all(isinstance(row, Mapping) for row in data) and len(set(map(frozenset, data))) > 1
+    ):
+        # Arrow cannot tell a field that a row lacks from one that is NULL, and JSON can.
+        with tempfile.NamedTemporaryFile("w", prefix="rows-", suffix=".jsonl") as file:
+            file.writelines(json.dumps(_for_json(row)) + "\n" for row in data)
+            file.flush()
+            yield [file.name]
+    elif is_list and not data:
+        # No row says which columns there are, and none is lacking.
+        with tempfile.NamedTemporaryFile(prefix="rows-", suffix=".jsonl") as empty:
+            yield [empty.name]
+    else:
+        yield to_arrow(data)

@@ -1,0 +1,116 @@
+"""The keyword arguments that several functions share. Each has the name and the meaning of a flag of the command."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+from os import PathLike
+from typing import Any, Literal, TypeAlias, TypedDict
+
+Path: TypeAlias = str | PathLike[str]
+Names: TypeAlias = str | Sequence[str]
+Position: TypeAlias = str | date | datetime | int
+"""A time, in the table's zone unless it has one. With an integer sequence, a value of that."""
+Condition: TypeAlias = str | tuple[str, str, Any]
+"""`"city = Oslo"` or `("city", "=", "Oslo")`."""
+Mode: TypeAlias = Literal["mow", "mor", "cow"]
+
+
+class MachineOptions(TypedDict, total=False):
+    wait: float
+    """The seconds to wait for another writer."""
+    memory: int
+    """The bytes to work within, beyond which a load spills to disk."""
+
+
+class CommitOptions(MachineOptions, total=False):
+    at: str | date | datetime | None
+    label: str | None
+    meta: Mapping[str, str]
+    dry_run: bool
+    compact: bool
+    """Whether to do the compaction that is due afterwards. The default is yes."""
+
+
+class TableOptions(TypedDict, total=False):
+    key: Names
+    types: Mapping[str, str]
+    mode: Mode
+    sequence: str
+    ignore: Names
+    timezone: str
+    check: Names
+
+
+class FileOptions(TypedDict, total=False):
+    input_format: str
+    delimiter: str
+    encoding: str
+    null: str
+    names: Sequence[str]
+    skip_lines: int
+    sheet: str
+    date_format: str
+    decimal: Literal["point", "comma"]
+
+
+class DeleteOptions(CommitOptions, FileOptions, total=False):
+    pass
+
+
+class LoadOptions(CommitOptions, TableOptions, FileOptions, total=False):
+    evolve: bool
+    allow_missing: bool
+    rejects: Path
+    at_from_name: bool
+
+
+class SyncOptions(LoadOptions, total=False):
+    max_delete: float
+    max_change: float
+
+
+class UpsertOptions(LoadOptions, total=False):
+    partial: bool
+    op_column: str
+
+
+class ImportOptions(CommitOptions, TableOptions, FileOptions, total=False):
+    open_end: Position
+    end_inclusive: bool
+    exclude: Names
+
+
+class AlterOptions(CommitOptions, total=False):
+    rename: Mapping[str, str]
+    drop: Names
+    add: Mapping[str, str]
+    widen: Mapping[str, str]
+    ignore: Names
+    check: Names
+    drop_check: Names
+    mode: Mode
+
+
+class ScanOptions(TypedDict, total=False):
+    columns: Names | None
+    where: Condition | list[Condition] | None
+    limit: int | None
+    unordered: bool
+
+
+class HistoryOptions(TypedDict, total=False):
+    from_: Position | None
+    to: Position | None
+    count: bool
+    columns: Names | None
+    where: Condition | list[Condition] | None
+    rename: Mapping[str, str]
+    open_end: Position | None
+    dates: bool
+    end_inclusive: bool
+    current_flag: bool
+    row_id: bool
+
+
+class JoinOptions(FileOptions, total=False):
+    unmatched: Any
+    row_id: bool

@@ -1,0 +1,137 @@
+"""What reads and writes give."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from ._lalian import Stream
+from ._options import Path
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
+
+class Rows:
+    """The answer to a read, of the table as it was when the read was made. It can be read any number of times.
+
+    It streams through the Arrow C stream interface with no copy, so DuckDB, Polars and pyarrow take it as it is.
+    Iterating gives each row as a dict.
+    """
+
+    def __init__(self, read: Callable[[], Stream]) -> None:
+        self._read = read
+        # Beginning at once raises any fault in the request where it was made.
+        self._unread = [read()]
+
+    def _stream(self) -> Stream:
+        try:
+            return self._unread.pop()
+        except IndexError:
+            return self._read()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._stream().__arrow_c_stream__(requested_schema)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self.to_reader():
+            yield from batch.to_pylist()
+
+    def __repr__(self) -> str:
+        return f"<lalian.Rows of {', '.join(self.schema.names)}>"
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns."""
+        return self.to_reader().schema
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        """The rows, batch by batch."""
+        return pa.RecordBatchReader.from_stream(self._stream())
+
+    def to_arrow(self) -> pa.Table:
+        """All the rows."""
+        return pa.RecordBatchReader.from_stream(self._stream().collect()).read_all()
+
+    def to_pandas(self, **options: Any) -> "pandas.DataFrame":
+        """All the rows. `options` go to `pyarrow.Table.to_pandas`.
+
+        Integers and booleans get pandas' nullable types, since a float would lose the digits of a large id.
+        """
+        import pandas
+
+        def nullable(kind: pa.DataType) -> object:
+            if pa.types.is_integer(kind):
+                return pandas.api.types.pandas_dtype(str(kind).replace("uint", "UInt").replace("int", "Int"))
+            return pandas.BooleanDtype() if pa.types.is_boolean(kind) else None
+
+        return self.to_arrow().to_pandas(**{"types_mapper": nullable, **options})
+
+    def to_polars(self) -> "polars.DataFrame":
+        """All the rows."""
+        import polars
+
+        return polars.from_arrow(self.to_arrow(), rechunk=False)
+
+    def write(self, path: Path, *, format: str | None = None, null: str = "", escape_formulas: bool = False) -> None:
+        """Writes a file, whole or not at all: csv, tsv, jsonl, xlsx, parquet or arrow, by default as its name says."""
+        self._stream().write(path, {"format": format, "null": null, "escape_formulas": escape_formulas})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commit:
+    """What a write did. The counts of keys are None for a merge-on-read write that did not look."""
+
+    version: int
+    at: datetime | None
+    committed_at: datetime
+    operation: str
+    label: str | None
+    skipped: bool
+    """Whether its label was in the log, so that it did nothing and all else describes the earlier commit."""
+    rows: int
+    inserted: int | None
+    updated: int | None
+    deleted: int | None
+    unchanged: int | None
+    duplicates: int
+    late: int | None
+    rejected: int
+    warnings: int
+    failed_checks: dict[str, int] = field(default_factory=dict)
+    meta: dict[str, str] = field(default_factory=dict)
+    column_changes: dict[str, int] = field(default_factory=dict)
+    """For a dry run, the updates that change each column."""
+
+
+def commit_of(report: tuple[str, str, str | None], is_dry: bool) -> Commit:
+    (row, more), failure = map(json.loads, report[:2]), report[2]
+    log = logging.getLogger("lalian")
+    if failure:
+        log.warning("version %d is committed, but the compaction after it failed: %s", row["version"], failure)
+    if more["sole_cause"]:
+        log.warning(
+            "column %r alone causes nearly all the updates: if that is no real change, ignore it", more["sole_cause"]
+        )
+    row |= {name: row[name] and datetime.fromisoformat(row[name]) for name in ("at", "committed_at")}
+    row |= {name: row[name] or {} for name in ("failed_checks", "meta")}
+    return Commit(**row, column_changes=more["column_changes"] if is_dry else {})
+
+
+@dataclass(frozen=True)
+class Publication:
+    """What `Table.publish` did."""
+
+    delta_version: int
+    is_new: bool
+    """Whether it made that version. If nothing had changed, it made none."""
+    rows: int
+    linked_files: int
+    written_files: int
+    reasons: list[str]
+    """Why files were written anew."""

@@ -1,0 +1,247 @@
+"""Tables."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, Unpack
+
+import pyarrow as pa
+
+from . import _inputs, _lalian
+from ._options import (
+    AlterOptions,
+    CommitOptions,
+    DeleteOptions,
+    HistoryOptions,
+    ImportOptions,
+    JoinOptions,
+    MachineOptions,
+    Names,
+    Path,
+    Position,
+    ScanOptions,
+    SyncOptions,
+    TableOptions,
+    UpsertOptions,
+)
+from ._results import Commit, Publication, Rows, commit_of
+from .errors import DamagedError
+
+_LOOK_EVERY_MILLISECONDS = 200
+
+
+def _parts(key: object) -> list[object]:
+    return list(key) if isinstance(key, tuple | list) else [key]
+
+
+def _load(path: Path, operation: str, data: object, options: Mapping[str, object]) -> Commit:
+    with _inputs.loadable(data, bool(options.get("partial"))) as given:
+        reports = _lalian.load(path, operation, given, options)
+    return [commit_of(report, bool(options.get("dry_run"))) for report in reports][-1]
+
+
+class Table:
+    """A table: rows with a primary key, and every version that they ever had. `open` and `create` give one.
+
+    Its methods are the commands of `lalian`, and their keywords are the flags. A key is a value, or a tuple if it has
+    several columns. Each write is one atomic, durable commit, and holds the table's lock only while it runs.
+    Each read sees the latest commit of any process.
+    """
+
+    def __init__(self, path: Path, **options: Unpack[MachineOptions]) -> None:
+        self.path = os.path.abspath(path)
+        self._options = options
+        self._handle = _lalian.Handle(self.path, options)
+
+    def __repr__(self) -> str:
+        return f"lalian.open({self.path!r})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _reopen, (self.path, self._options)
+
+    def _snapshot(self, version: int | None = None, as_of: Position | None = None) -> _lalian.Snapshot:
+        return self._handle.snapshot().at(version, as_of)
+
+    def _commit(self, operation: str, subject: object, options: Mapping[str, object]) -> Commit:
+        report = _lalian.commit(self.path, operation, subject, {**self._options, **options})
+        return commit_of(report, bool(options.get("dry_run")))
+
+    @property
+    def version(self) -> int:
+        """The last commit."""
+        return self._handle.snapshot().version
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns."""
+        return self.scan(limit=0).schema
+
+    def sync(self, data: object, **options: Unpack[SyncOptions]) -> Commit:
+        """Makes the table equal to `data`. See `lalian.sync`."""
+        return _load(self.path, "sync", data, {**self._options, **options})
+
+    def upsert(self, data: object, **options: Unpack[UpsertOptions]) -> Commit:
+        """Inserts and updates rows. See `lalian.upsert`."""
+        return _load(self.path, "upsert", data, {**self._options, **options})
+
+    def put(self, row: Mapping[str, object], **options: Unpack[CommitOptions]) -> Commit:
+        """Sets some columns of one row, and keeps the others."""
+        return _load(self.path, "upsert", [row], {**self._options, **options, "partial": True})
+
+    def delete(self, key: object = None, *, keys: object = None, **options: Unpack[DeleteOptions]) -> Commit:
+        """Closes the current row of one key, or of each of `keys`: any data that has the key columns."""
+        if (key is None) == (keys is None):
+            raise TypeError("give either a key or keys=")
+        if keys is None:
+            return self._commit("delete", _parts(key), options)
+        return _load(self.path, "delete", keys, {**self._options, **options})
+
+    def restore(
+        self, *, as_of: Position | None = None, version: int | None = None, **options: Unpack[CommitOptions]
+    ) -> Commit:
+        """Returns to an earlier state. History shows the return."""
+        if as_of is None and version is None:
+            raise TypeError("give as_of= or version=")
+        return self._commit("restore", self._snapshot(version, as_of), options)
+
+    def rollback(self, version: int, **options: Unpack[CommitOptions]) -> Commit:
+        """Undoes every load after `version`, in history too."""
+        return self._commit("rollback", version, options)
+
+    def alter(self, **options: Unpack[AlterOptions]) -> Commit:
+        """Changes the columns, the checks or the mode, as in `alter(rename={"town": "city"}, add={"email": "string"})`."""
+        return self._commit("alter", None, options)
+
+    def expire(self, before: Position, **options: Unpack[CommitOptions]) -> Commit:
+        """Forgets the row versions that ended by `before`, and frees their space."""
+        return self._commit("expire", before, options)
+
+    def purge(self, key: object, **options: Unpack[CommitOptions]) -> Commit:
+        """Erases one key from the present, from all history and from every file."""
+        commit = self._commit("purge", _parts(key), options)
+        # The handle would keep the old files open until its next read.
+        self._handle.snapshot()
+        return commit
+
+    def compact(self, *, full: bool = False) -> bool:
+        """Merges the files that are due, or all, and returns whether there were any. No history is lost."""
+        return _lalian.compact(self.path, full, self._options)
+
+    def get(self, key: object, *, as_of: Position | None = None, version: int | None = None) -> dict[str, Any] | None:
+        """The row of one key, or None."""
+        row = self._snapshot(version, as_of).get(_parts(key))
+        return None if row is None else dict(pa.RecordBatchReader.from_stream(row).read_next_batch().to_pylist()[0])
+
+    def scan(
+        self, *, as_of: Position | None = None, version: int | None = None, **options: Unpack[ScanOptions]
+    ) -> Rows:
+        """The table as it is or as it was, by key unless `unordered`."""
+        snapshot = self._snapshot(version, as_of)
+        return Rows(lambda: snapshot.scan(options))
+
+    def count(self, *, as_of: Position | None = None, version: int | None = None) -> int:
+        """How many rows `scan` would give."""
+        return self._snapshot(version, as_of).count()
+
+    def history(self, key: object = None, *, version: int | None = None, **options: Unpack[HistoryOptions]) -> Rows:
+        """The zipper table, of one key or all: each version, with `_valid_from`, `_valid_to`, `_state` and `_version`."""
+        snapshot = self._snapshot(version)
+        return Rows(lambda: snapshot.history(None if key is None else _parts(key), options))
+
+    def diff(
+        self,
+        from_: Position | None = None,
+        to: Position | None = None,
+        *,
+        from_version: int | None = None,
+        to_version: int | None = None,
+    ) -> Rows:
+        """What differs between two moments, with `_change_type`. The default end is the present."""
+        if from_ is None and from_version is None:
+            raise TypeError("give from_= or from_version=")
+        now = self._snapshot()
+        earlier, later = now.at(from_version, from_), now.at(to_version, to)
+        return Rows(lambda: later.diff(earlier))
+
+    def changes(self, since: int = 0) -> Rows:
+        """What each commit after version `since` changed."""
+        snapshot = self._snapshot()
+        return Rows(lambda: snapshot.changes(since))
+
+    def follow(self, since: int = 0) -> Iterator[Rows]:
+        """The same, and then more as commits land, for ever."""
+        while True:
+            if self._handle.wait_for_commit(since, _LOOK_EVERY_MILLISECONDS):
+                snapshot = self._snapshot()
+                yield Rows(partial(snapshot.changes, since))
+                since = snapshot.version
+
+    def join(
+        self, facts: object, *, on: Names, time: str, version: int | None = None, **options: Unpack[JoinOptions]
+    ) -> Rows:
+        """Each fact, in order, with the row of its key that was valid at its time."""
+        snapshot = self._snapshot(version)
+        # A stream can be read only once, and the answer any number of times.
+        given = facts if _inputs.is_path(facts) else pa.table(_inputs.to_arrow(facts))
+        return Rows(lambda: snapshot.join(given, on, time, options))
+
+    def log(self) -> Rows:
+        """The commits, oldest first."""
+        return Rows(self._snapshot().log)
+
+    def info(self) -> dict[str, Any]:
+        """The table's settings, columns and layout."""
+        return dict(json.loads(self._snapshot().describe()))
+
+    def verify(self) -> None:
+        """Checks every checksum and invariant. A `DamagedError` names each damaged file."""
+        if faults := self._handle.verify():
+            raise DamagedError("\n".join(faults))
+
+    def backup(self, dest: Path) -> int:
+        """Copies the table, even while it is written, and returns the version copied."""
+        return self._handle.backup(dest)
+
+    def publish(
+        self, dest: Path, *, as_of: Position | None = None, version: int | None = None, history: bool = False
+    ) -> Publication:
+        """Makes the Delta Lake table at `dest` equal to this one, or to its zipper table."""
+        return Publication(*self._snapshot(version, as_of).publish(dest, history))
+
+
+def _reopen(path: str, options: MachineOptions) -> Table:
+    return Table(path, **options)
+
+
+def open(path: Path, **options: Unpack[MachineOptions]) -> Table:
+    """Opens a table. This takes no lock, and needs no right to write."""
+    return Table(path, **options)
+
+
+def create(path: Path, schema: Mapping[str, str] | pa.Schema, **options: Unpack[TableOptions]) -> Table:
+    """Creates an empty table from an Arrow or Polars schema, or from types by name: `{"id": "int64"}`."""
+    if isinstance(schema, Mapping) and not hasattr(schema, "__arrow_c_schema__"):
+        _lalian.create(path, None, {**options, "types": schema})
+    else:
+        _lalian.create(path, pa.schema(schema).empty_table(), options)
+    return Table(path)
+
+
+def sync(path: Path, data: object, **options: Unpack[SyncOptions]) -> Commit:
+    """Makes the table equal to `data`: new keys are inserted, changed rows updated, and missing keys deleted.
+
+    `data` is a pandas, Polars, pyarrow or DuckDB object, a list of dicts, a path, or a list of paths. The first load
+    creates the table, and needs `key=`. With `at_from_name=True` there are several commits, and this gives the last.
+    """
+    return _load(path, "sync", data, options)
+
+
+def upsert(path: Path, data: object, **options: Unpack[UpsertOptions]) -> Commit:
+    """Inserts and updates rows, and the last for a key wins. It takes what `sync` does."""
+    return _load(path, "upsert", data, options)
+
+
+def import_(path: Path, data: object, *, valid_from: str, valid_to: str, **options: Unpack[ImportOptions]) -> Commit:
+    """Makes a new table from a zipper table that was kept elsewhere, with the same history."""
+    return _load(path, "import", data, {**options, "valid_from": valid_from, "valid_to": valid_to})

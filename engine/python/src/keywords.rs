@@ -1,0 +1,211 @@
+//! Keyword arguments, which have the names of the command's flags, as the library's options.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use lalian::{ColumnType, Comparison, Options, TableSpec, Value, WriteOptions};
+use lalian_io::ReadOptions;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyString};
+
+use crate::errors::interruptible;
+
+/// A key, a bound or a time. What has no Arrow form of its own here goes as text, which its column reads exactly.
+pub(crate) struct AnyValue(pub(crate) Value);
+
+impl FromPyObject<'_, '_> for AnyValue {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self(match () {
+            () if given.is_none() => return Err(PyValueError::new_err("None is no key, bound or time")),
+            () if given.is_instance_of::<PyBool>() => given.extract::<bool>()?.into(),
+            () if given.is_instance_of::<PyFloat>() => given.extract::<f64>()?.into(),
+            () if given.is_instance_of::<PyBytes>() => given.extract::<&[u8]>()?.into(),
+            () => {
+                given.extract::<i64>().map(Value::from).or_else(|_| given.str().map(|text| text.to_string().into()))?
+            }
+        }))
+    }
+}
+
+impl From<AnyValue> for Value {
+    fn from(value: AnyValue) -> Self {
+        value.0
+    }
+}
+
+/// One text, or any number of them.
+pub(crate) struct Texts(pub(crate) Vec<String>);
+
+impl FromPyObject<'_, '_> for Texts {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match given.is_instance_of::<PyString>() {
+            true => Ok(Self(vec![given.extract()?])),
+            false => given.try_iter()?.map(|item| item?.extract()).collect::<PyResult<_>>().map(Self),
+        }
+    }
+}
+
+/// Something that is given by name, such as a type or a mode.
+pub(crate) struct Named<T>(pub(crate) T);
+
+impl<T: FromStr<Err: Display>> FromPyObject<'_, '_> for Named<T> {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        given.extract::<String>()?.parse().map(Self).map_err(|cause: T::Err| PyValueError::new_err(cause.to_string()))
+    }
+}
+
+/// The items of a dict, in its order.
+pub(crate) struct Pairs<V>(pub(crate) Vec<(String, V)>);
+
+impl<'py, V: FromPyObjectOwned<'py>> FromPyObject<'_, 'py> for Pairs<V> {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let pair = |item: PyResult<Bound<'py, PyAny>>| {
+            let (name, value): (String, Bound<'py, PyAny>) = item?.extract()?;
+            Ok((name, value.extract().map_err(Into::into)?))
+        };
+        given.call_method0("items")?.try_iter()?.map(pair).collect::<PyResult<_>>().map(Self)
+    }
+}
+
+/// Each keyword is taken out as it is used, so that those left over can be refused.
+pub(crate) struct Keywords<'py>(Bound<'py, PyDict>);
+
+impl<'py> FromPyObject<'_, 'py> for Keywords<'py> {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        given.cast::<PyDict>()?.copy().map(Self)
+    }
+}
+
+impl<'py> Keywords<'py> {
+    /// `None` if it is absent or None.
+    pub(crate) fn take<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<Option<T>> {
+        let given = self.0.call_method1("pop", (name, None::<bool>))?;
+        let named = |error: PyErr| {
+            PyErr::from_type(error.get_type(self.0.py()), format!("{name}: {}", error.value(self.0.py())))
+        };
+        (!given.is_none()).then(|| given.extract().map_err(Into::into).map_err(named)).transpose()
+    }
+
+    /// Applies `set` to `builder` if the keyword was given.
+    pub(crate) fn apply<B, T: FromPyObjectOwned<'py>>(
+        &self,
+        builder: B,
+        name: &str,
+        set: impl FnOnce(B, T) -> B,
+    ) -> PyResult<B> {
+        Ok(match self.take(name)? {
+            Some(value) => set(builder, value),
+            None => builder,
+        })
+    }
+
+    pub(crate) fn finish(self) -> PyResult<()> {
+        match self.0.keys().iter().next() {
+            Some(name) => Err(PyTypeError::new_err(format!("unexpected keyword argument {}", name.repr()?))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn options(&self) -> PyResult<Options> {
+        let wait = self.take("wait")?.map(Duration::try_from_secs_f64).transpose();
+        let wait = wait.map_err(|_| PyValueError::new_err("wait is a number of seconds"))?;
+        self.apply(wait.into_iter().fold(interruptible(), Options::wait), "memory", |own, bytes: usize| {
+            own.memory_bytes(bytes.max(1 << 20))
+        })
+    }
+
+    pub(crate) fn spec(&self, spec: TableSpec) -> PyResult<TableSpec> {
+        let typed = |spec: TableSpec, Pairs::<Named<ColumnType>>(columns)| {
+            let given = columns.into_iter().fold(TableSpec::new(), |own, (name, ty)| own.column(name, ty.0));
+            given.with_found_columns(spec.columns().to_vec())
+        };
+        let spec = self.apply(self.apply(spec, "types", typed)?, "key", |own, Texts(names)| own.key(names))?;
+        let spec = self.apply(spec, "mode", |own, Named(mode)| own.mode(mode))?;
+        let spec = self.apply(spec, "sequence", |own, name: String| own.sequence(name))?;
+        let spec = self.apply(spec, "ignore", |own, Texts(names)| own.ignore(names))?;
+        let spec = self.apply(spec, "timezone", |own, name: String| own.timezone(name))?;
+        self.apply(spec, "check", |own, Texts(rules)| rules.into_iter().fold(own, TableSpec::check))
+    }
+
+    pub(crate) fn write(&self) -> PyResult<WriteOptions> {
+        let meta = |own, Pairs::<String>(pairs)| {
+            pairs.into_iter().fold(own, |own: WriteOptions, (name, text)| own.meta(name, text))
+        };
+        let write = self.apply(WriteOptions::new(), "at", |own, at: AnyValue| own.at(at))?;
+        let write = self.apply(write, "label", |own, label: String| own.label(label))?;
+        self.apply(self.apply(write, "meta", meta)?, "dry_run", WriteOptions::dry_run)
+    }
+
+    pub(crate) fn read(&self) -> PyResult<ReadOptions> {
+        let log =
+            |line: &str| {
+                Python::attach(|py| {
+                    drop(py.import("logging").and_then(|all| {
+                        all.call_method1("getLogger", ("lalian",))?.call_method1("warning", ("%s", line))
+                    }))
+                });
+            };
+        let mut read =
+            self.apply(ReadOptions::new().on_notice(log), "input_format", |own, Named(format)| own.format(format))?;
+        let texts: [(&str, fn(ReadOptions, String) -> ReadOptions); 4] = [
+            ("encoding", ReadOptions::encoding),
+            ("null", ReadOptions::null),
+            ("sheet", ReadOptions::sheet),
+            ("date_format", ReadOptions::date_format),
+        ];
+        for (name, set) in texts {
+            read = self.apply(read, name, set)?;
+        }
+        read = match self.take::<char>("delimiter")? {
+            Some(delimiter) if delimiter.is_ascii() && !"\"\r\n".contains(delimiter) => read.delimiter(delimiter as u8),
+            Some(_) => return Err(PyValueError::new_err("delimiter is one ASCII character other than a quote")),
+            None => read,
+        };
+        read = match self.take::<String>("decimal")?.as_deref() {
+            Some(mark @ ("point" | "comma")) => read.decimal_comma(mark == "comma"),
+            Some(_) => return Err(PyValueError::new_err("decimal is 'point' or 'comma'")),
+            None => read,
+        };
+        self.apply(
+            self.apply(read, "names", |own, Texts(names)| own.names(names))?,
+            "skip_lines",
+            ReadOptions::skip_lines,
+        )
+    }
+
+    /// Each condition is `"COL OP VALUE"`, or a tuple of the three.
+    pub(crate) fn conditions(&self) -> PyResult<Vec<(String, Comparison, Value)>> {
+        let invalid = || PyValueError::new_err("where: a condition needs one of =, !=, <, <=, > and >=");
+        let condition = |given: Bound<'py, PyAny>| match given.extract::<String>() {
+            Ok(text) => Comparison::split(&text)
+                .map(|(name, sign, value)| (name.into(), sign, value.into()))
+                .ok_or_else(invalid),
+            Err(_) => {
+                let (name, sign, AnyValue(value)): (String, String, _) = given.extract()?;
+                Ok((
+                    name,
+                    Comparison::split(&sign).filter(|own| (own.0, own.2) == ("", "")).ok_or_else(invalid)?.1,
+                    value,
+                ))
+            }
+        };
+        match self.take::<Bound<PyAny>>("where")? {
+            Some(all) if all.is_instance_of::<pyo3::types::PyList>() => {
+                all.try_iter()?.map(|one| condition(one?)).collect()
+            }
+            one => one.into_iter().map(condition).collect(),
+        }
+    }
+}

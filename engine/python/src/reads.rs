@@ -1,0 +1,155 @@
+//! An open table, and the reads of its snapshots.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lalian::{HistoryOptions, JoinOptions, Part, ScanOptions, Table};
+use lalian_io::{commit_rows, join_file};
+use pyo3::prelude::*;
+
+use crate::errors::{call, to_python};
+use crate::keywords::{AnyValue, Keywords, Pairs, Texts};
+use crate::stream::{Stream, import};
+
+/// It never writes, and so never holds the table's lock.
+#[pyclass(frozen)]
+pub(crate) struct Handle(Table);
+
+#[pymethods]
+impl Handle {
+    #[new]
+    fn new(py: Python, path: PathBuf, keywords: Keywords) -> PyResult<Self> {
+        let options = keywords.options()?;
+        keywords.finish().and_then(|()| call(py, || options.open(path).map(Self)))
+    }
+
+    fn snapshot(&self, py: Python) -> PyResult<Snapshot> {
+        call(py, || self.0.snapshot().map(Snapshot))
+    }
+
+    fn wait_for_commit(&self, py: Python, version: u64, milliseconds: u64) -> PyResult<bool> {
+        call(py, || Ok(self.0.wait_for_commit(version, Duration::from_millis(milliseconds))?.is_some()))
+    }
+
+    fn verify(&self, py: Python) -> PyResult<Vec<String>> {
+        call(py, || Ok(self.0.verify()?.faults.iter().map(ToString::to_string).collect()))
+    }
+
+    fn backup(&self, py: Python, path: PathBuf) -> PyResult<u64> {
+        call(py, || self.0.backup(path))
+    }
+}
+
+#[pyclass(frozen)]
+pub(crate) struct Snapshot(pub(crate) lalian::Snapshot);
+
+fn part(py: Python, keywords: &Keywords) -> PyResult<Option<Part>> {
+    keywords
+        .take::<Vec<u8>>("part")?
+        .map(|bytes| Part::from_bytes(&bytes).map_err(|error| to_python(py, &error)))
+        .transpose()
+}
+
+#[pymethods]
+impl Snapshot {
+    #[getter]
+    fn version(&self) -> u64 {
+        self.0.version()
+    }
+
+    fn at(&self, py: Python, version: Option<u64>, as_of: Option<AnyValue>) -> PyResult<Self> {
+        let own = self.0.at_version(version.unwrap_or(self.0.version()));
+        own.and_then(|own| as_of.map_or(Ok(own.clone()), |position| own.as_of(position)))
+            .map(Self)
+            .map_err(|error| to_python(py, &error))
+    }
+
+    fn split(&self, most: usize) -> Vec<Vec<u8>> {
+        self.0.split(most).iter().map(Part::to_bytes).collect()
+    }
+
+    fn count(&self, py: Python) -> PyResult<u64> {
+        call(py, || self.0.count())
+    }
+
+    fn describe(&self, py: Python) -> PyResult<String> {
+        call(py, || lalian_io::describe(&self.0))
+    }
+
+    fn get(&self, py: Python, key: Vec<AnyValue>) -> PyResult<Option<Stream>> {
+        call(py, || Ok(self.0.get(key)?.map(|row| Stream::from(lalian::Batches::from(row)))))
+    }
+
+    fn scan(&self, py: Python, keywords: Keywords) -> PyResult<Stream> {
+        let options = part(py, &keywords)?.into_iter().fold(ScanOptions::new(), ScanOptions::part);
+        let options =
+            keywords.conditions()?.into_iter().fold(options, |own, (name, sign, value)| own.filter(name, sign, value));
+        let options = keywords.apply(options, "columns", |own, Texts(names)| own.columns(names))?;
+        let (options, limit) = (keywords.apply(options, "unordered", ScanOptions::unordered)?, keywords.take("limit")?);
+        keywords
+            .finish()
+            .and_then(|()| call(py, || Ok(self.0.scan(&options)?.limit(limit.unwrap_or(usize::MAX)).into())))
+    }
+
+    fn history(&self, py: Python, key: Option<Vec<AnyValue>>, keywords: Keywords) -> PyResult<Stream> {
+        let mut options = part(py, &keywords)?
+            .into_iter()
+            .fold(key.into_iter().fold(HistoryOptions::new(), HistoryOptions::key), HistoryOptions::part);
+        options =
+            keywords.conditions()?.into_iter().fold(options, |own, (name, sign, value)| own.filter(name, sign, value));
+        options = keywords.apply(options, "columns", |own, Texts(names)| own.columns(names))?;
+        options = keywords.apply(options, "rename", |own, Pairs::<String>(names)| {
+            names.into_iter().fold(own, |own, (old, new)| own.rename(old, new))
+        })?;
+        options = keywords.apply(options, "from_", |own, position: AnyValue| own.from(position))?;
+        options = keywords.apply(options, "to", |own, position: AnyValue| own.to(position))?;
+        options = keywords.apply(options, "open_end", |own, position: AnyValue| own.open_end(position))?;
+        options = keywords.apply(
+            keywords.apply(options, "dates", HistoryOptions::dates)?,
+            "end_inclusive",
+            HistoryOptions::end_inclusive,
+        )?;
+        options = keywords.apply(
+            keywords.apply(options, "current_flag", HistoryOptions::current_flag)?,
+            "row_id",
+            HistoryOptions::row_id,
+        )?;
+        let read = if keywords.take("count")? == Some(true) {
+            lalian::Snapshot::history_counts
+        } else {
+            lalian::Snapshot::history
+        };
+        keywords.finish().and_then(|()| call(py, || read(&self.0, &options).map(Stream::from)))
+    }
+
+    fn diff(&self, py: Python, earlier: &Self) -> PyResult<Stream> {
+        call(py, || self.0.diff(&earlier.0).map(Stream::from))
+    }
+
+    fn changes(&self, py: Python, since: u64) -> PyResult<Stream> {
+        call(py, || self.0.changes(since).map(Stream::from))
+    }
+
+    fn log(&self, py: Python) -> PyResult<Stream> {
+        call(py, || commit_rows(self.0.commits(), self.0.schema().timezone()).map(Stream::from))
+    }
+
+    fn join(&self, py: Python, facts: &Bound<PyAny>, on: Texts, time: String, keywords: Keywords) -> PyResult<Stream> {
+        let options =
+            keywords.apply(JoinOptions::new(on.0, time), "unmatched", |own, value: AnyValue| own.unmatched(value))?;
+        let (options, read) = (keywords.apply(options, "row_id", JoinOptions::row_id)?, keywords.read()?);
+        keywords.finish()?;
+        match facts.extract::<PathBuf>() {
+            Ok(path) => call(py, || join_file(&self.0, path, &read, &options).map(Stream::from)),
+            Err(_) => import(facts).and_then(|facts| call(py, || self.0.join(facts, &options).map(Stream::from))),
+        }
+    }
+
+    fn publish(&self, py: Python, dest: PathBuf, history: bool) -> PyResult<(u64, bool, u64, u64, u64, Vec<String>)> {
+        let done = call(py, || match history {
+            true => lalian_io::publish_history(&self.0, &HistoryOptions::new(), dest),
+            false => lalian_io::publish(&self.0, dest),
+        })?;
+        Ok((done.delta_version, done.is_new, done.rows, done.linked_files, done.written_files, done.reasons))
+    }
+}

@@ -1,0 +1,196 @@
+//! The key-value store.
+
+use std::ops::Bound::{self as Edge, Excluded, Included, Unbounded};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use lalian::store::{self, Batch};
+use lalian::{Error, ErrorKind, TableSpec};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes as Bytes;
+
+use crate::errors::{call, to_python};
+use crate::keywords::{AnyValue, Keywords};
+
+const ENTRIES_AT_ONCE: usize = 1024;
+
+type Entry = (Vec<u8>, Vec<u8>);
+/// The value, when it began and ended, whether by a delete, and its commit's version and text.
+type Revision = (Vec<u8>, SystemTime, Option<SystemTime>, bool, u64, Vec<(String, String)>);
+/// A version, and each key that it changed, with its value before and after.
+type Changes = (u64, Vec<(Vec<u8>, Option<Vec<u8>>, Option<Vec<u8>>)>);
+
+fn bounds(start: Option<Bytes>, end: Option<Bytes>) -> (Edge<Bytes>, Edge<Bytes>) {
+    (start.map_or(Unbounded, Included), end.map_or(Unbounded, Excluded))
+}
+
+#[pyclass(frozen)]
+pub(crate) struct Store(lalian::Store);
+
+#[pymethods]
+impl Store {
+    #[new]
+    fn new(py: Python, path: PathBuf, is_text: bool, keywords: Keywords) -> PyResult<Self> {
+        let options = keywords.apply(keywords.options()?, "durable", lalian::Options::durable)?;
+        let options = keywords.apply(options, "read_only", lalian::Options::read_only)?;
+        keywords.finish()?;
+        let spec = if is_text { TableSpec::text_store() } else { TableSpec::store() };
+        call(py, || match options.open_store(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                options.open_or_create(path, &spec)?.try_into().map(Self)
+            }
+            opened => opened.map(Self),
+        })
+    }
+
+    fn holds_text(&self, py: Python) -> PyResult<bool> {
+        call(py, || Ok(self.0.table().schema()?.columns().all(|(_, ty)| *ty == lalian::ColumnType::String)))
+    }
+
+    fn get(&self, py: Python, key: &[u8]) -> PyResult<Option<Vec<u8>>> {
+        call(py, || self.0.get(key))
+    }
+
+    fn snapshot(&self, py: Python, version: Option<u64>, as_of: Option<AnyValue>) -> PyResult<StoreSnapshot> {
+        call(py, || {
+            let now = self.0.snapshot()?;
+            let own = version.map_or(Ok(now.clone()), |version| now.at_version(version))?;
+            as_of.map_or(Ok(own.clone()), |time| own.as_of(time)).map(StoreSnapshot)
+        })
+    }
+
+    fn write(&self, py: Python, writes: Vec<(Bytes, Option<Bytes>)>, keywords: Keywords) -> PyResult<u64> {
+        let (mut batch, options) = (Batch::new(), keywords.write()?);
+        for (key, value) in writes {
+            match value {
+                Some(value) => batch.put(key, value),
+                None => batch.delete(key),
+            };
+        }
+        keywords.finish().and_then(|()| call(py, || Ok(self.0.write(&batch, &options)?.version())))
+    }
+
+    fn compare_and_swap(&self, py: Python, key: &[u8], expected: Option<&[u8]>, new: Option<&[u8]>) -> PyResult<bool> {
+        call(py, || Ok(self.0.compare_and_swap(key, expected, new)?.is_ok()))
+    }
+
+    fn transaction(&self, py: Python) -> PyResult<Transaction> {
+        call(py, || Ok(Transaction(Mutex::new(Some(self.0.transaction()?)))))
+    }
+
+    /// The commits after `version`, as soon as there is one, or none after `milliseconds`.
+    fn changes(&self, py: Python, version: u64, milliseconds: u64) -> PyResult<Vec<Changes>> {
+        call(py, || {
+            let (mut watch, mut found) = (self.0.watch(version)?, Vec::new());
+            while found.len() < ENTRIES_AT_ONCE
+                && let Some(next) =
+                    watch.next_within(Duration::from_millis(if found.is_empty() { milliseconds } else { 0 }))?
+            {
+                found.push((
+                    next.commit.version(),
+                    next.changes.into_iter().map(|own| (own.key, own.before, own.after)).collect(),
+                ));
+            }
+            Ok(found)
+        })
+    }
+
+    fn flush(&self, py: Python) -> PyResult<()> {
+        call(py, || self.0.flush())
+    }
+
+    fn close(&self, py: Python) -> PyResult<()> {
+        call(py, || self.0.clone().close())
+    }
+}
+
+#[pyclass(frozen)]
+pub(crate) struct StoreSnapshot(store::StoreSnapshot);
+
+#[pymethods]
+impl StoreSnapshot {
+    #[getter]
+    fn version(&self) -> u64 {
+        self.0.version()
+    }
+
+    fn get(&self, py: Python, key: &[u8]) -> PyResult<Option<Vec<u8>>> {
+        call(py, || self.0.get(key))
+    }
+
+    fn range(&self, start: Option<Bytes>, end: Option<Bytes>, is_reversed: bool) -> Entries {
+        Entries(Mutex::new(self.0.range::<Bytes>(bounds(start, end))), is_reversed)
+    }
+
+    fn prefix(&self, prefix: &[u8], is_reversed: bool) -> Entries {
+        Entries(Mutex::new(self.0.prefix(prefix)), is_reversed)
+    }
+
+    fn history(&self, py: Python, key: &[u8]) -> PyResult<Vec<Revision>> {
+        let revision = |own: store::Revision| {
+            (own.value, own.valid_from, own.valid_to, own.deleted, own.commit.version(), own.commit.meta().to_vec())
+        };
+        call(py, || Ok(self.0.history(key)?.into_iter().map(revision).collect()))
+    }
+}
+
+#[pyclass(frozen)]
+pub(crate) struct Entries(Mutex<store::Entries>, bool);
+
+#[pymethods]
+impl Entries {
+    /// None are left once this is empty.
+    fn take_some(&self, py: Python) -> PyResult<Vec<Entry>> {
+        call(py, || {
+            let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            std::iter::from_fn(|| if self.1 { entries.next_back() } else { entries.next() })
+                .take(ENTRIES_AT_ONCE)
+                .collect()
+        })
+    }
+}
+
+#[pyclass(frozen)]
+pub(crate) struct Transaction(Mutex<Option<store::Transaction>>);
+
+impl Transaction {
+    fn with<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&mut store::Transaction) -> lalian::Result<T> + Send,
+    ) -> PyResult<T> {
+        call(py, || work(self.0.lock().unwrap_or_else(PoisonError::into_inner).as_mut().ok_or_else(is_over)?))
+    }
+}
+
+fn is_over() -> Error {
+    Error::invalid("the transaction is over")
+}
+
+#[pymethods]
+impl Transaction {
+    fn get(&self, py: Python, key: &[u8]) -> PyResult<Option<Vec<u8>>> {
+        self.with(py, |own| own.get(key))
+    }
+
+    fn range(&self, py: Python, start: Option<Bytes>, end: Option<Bytes>) -> PyResult<Vec<Entry>> {
+        self.with(py, |own| own.range::<Bytes>(bounds(start, end)))
+    }
+
+    fn write(&self, py: Python, key: &[u8], value: Option<&[u8]>) -> PyResult<()> {
+        self.with(py, |own| {
+            match value {
+                Some(value) => own.put(key, value),
+                None => own.delete(key),
+            }
+            Ok(())
+        })
+    }
+
+    fn commit(&self, py: Python) -> PyResult<u64> {
+        let own = py.detach(|| self.0.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let own = own.ok_or_else(|| to_python(py, &is_over()))?;
+        call(py, || Ok(own.commit()?.version()))
+    }
+}

@@ -1,0 +1,164 @@
+//! Writes. As with the command, each takes the table's lock, commits, compacts what is due, and lets go.
+
+use std::path::PathBuf;
+
+use lalian::{Alteration, ColumnType, Commit, ImportOptions, Options, Table, TableSpec, WriteOptions};
+use lalian_io::{Data, Format, Load, Output, commit_rows};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use serde_json::json;
+
+use crate::errors::{call, to_python};
+use crate::keywords::{AnyValue, Keywords, Named, Pairs, Texts};
+use crate::reads::Snapshot;
+use crate::stream::import;
+
+/// A commit's row of the log, and what only its report has, both as JSON; and any failure of the upkeep after it.
+type Report = (String, String, Option<String>);
+
+fn report(commit: &Commit, table: &Table, compacts: bool) -> lalian::Result<Report> {
+    let mut row = Vec::new();
+    Output::new(Format::JsonLines).write(
+        commit_rows([Ok(commit.clone())].into_iter(), table.schema()?.timezone())?,
+        &mut row,
+        "memory",
+    )?;
+    let changes = commit.column_changes().map(|own| (own.column.clone(), own.rows));
+    let more = json!({"column_changes": serde_json::Value::from_iter(changes), "sole_cause": commit.sole_cause()});
+    // The commit has landed, so a failure here must not pass for one of it.
+    let failure = (compacts && !commit.skipped()).then(|| table.compact().err()).flatten();
+    Ok((String::from_utf8_lossy(&row).into(), more.to_string(), failure.map(|error| error.to_string())))
+}
+
+/// How to open the table, how to commit, and whether to compact afterwards.
+fn commit_options(keywords: &Keywords, is_dry: bool) -> PyResult<(Options, WriteOptions, bool)> {
+    let compacts = keywords.take("compact")? != Some(false) && !is_dry;
+    Ok((keywords.options()?.background(false), keywords.write()?.dry_run(is_dry), compacts))
+}
+
+#[pyfunction]
+pub(crate) fn create(py: Python, path: PathBuf, columns: Option<Bound<PyAny>>, keywords: Keywords) -> PyResult<()> {
+    let schema = columns.map(|empty| import(&empty).map(|rows| rows.schema())).transpose()?;
+    let spec = schema
+        .map_or(Ok(TableSpec::new()), |schema| TableSpec::from_arrow(&schema))
+        .map_err(|error| to_python(py, &error))?;
+    let (spec, options) = (keywords.spec(spec)?, keywords.options()?);
+    keywords.finish().and_then(|()| call(py, || options.create(path, &spec)?.close()))
+}
+
+fn import_options(keywords: &Keywords) -> PyResult<ImportOptions> {
+    let bound =
+        |name| keywords.take::<String>(name)?.ok_or_else(|| PyValueError::new_err(format!("an import needs {name}")));
+    let options = keywords.apply(
+        ImportOptions::new(bound("valid_from")?, bound("valid_to")?),
+        "end_inclusive",
+        ImportOptions::end_inclusive,
+    )?;
+    let options = keywords.apply(options, "open_end", |own, end: AnyValue| own.open_end(end))?;
+    keywords.apply(options, "exclude", |own, Texts(names)| own.exclude(names))
+}
+
+#[pyfunction]
+pub(crate) fn load(
+    py: Python,
+    path: PathBuf,
+    operation: &str,
+    data: &Bound<PyAny>,
+    keywords: Keywords,
+) -> PyResult<Vec<Report>> {
+    let (label, is_dry) = (keywords.take::<String>("label")?, keywords.take("dry_run")? == Some(true));
+    let ((options, mut write, compacts), mut read) = (commit_options(&keywords, is_dry)?, keywords.read()?);
+    let data = if data.hasattr("__arrow_c_stream__")? {
+        Data::rows(import(data)?)
+    } else {
+        data.extract::<Vec<PathBuf>>()?.into()
+    };
+    let load = match operation {
+        "sync" => {
+            write = keywords.apply(write, "max_delete", WriteOptions::max_delete_percent)?;
+            write = keywords.apply(write, "max_change", WriteOptions::max_change_percent)?;
+            Load::sync(data)
+        }
+        "upsert" => {
+            write = keywords.apply(write, "partial", WriteOptions::partial)?;
+            read = keywords.apply(read, "op_column", |own, name: String| own.op_column(name))?;
+            Load::upsert(data)
+        }
+        "import" => Load::import(data, import_options(&keywords)?),
+        _ => Load::delete(data),
+    };
+    let load =
+        load.write(keywords.apply(write, "allow_missing", WriteOptions::allow_missing)?).read(read).options(options);
+    let load =
+        keywords.apply(label.into_iter().fold(load, Load::label), "rejects", |own, path: PathBuf| own.rejects(path))?;
+    let load = keywords.apply(keywords.apply(load, "evolve", Load::evolve)?, "at_from_name", Load::at_from_name)?;
+    let (load, mut reports) = (load.table(keywords.spec(TableSpec::new())?), Vec::new());
+    keywords.finish()?;
+    call(py, || {
+        load.run(path, |commit, table| reports.push(report(commit, table, compacts)))?.close()?;
+        reports.into_iter().collect()
+    })
+}
+
+fn alteration(keywords: &Keywords) -> PyResult<Alteration> {
+    type Types = Pairs<Named<ColumnType>>;
+    let own = keywords.apply(Alteration::new(), "mode", |own, Named(mode)| own.mode(mode))?;
+    let own = keywords.apply(own, "rename", |own, Pairs::<String>(all)| {
+        all.into_iter().fold(own, |own, (old, new)| own.rename_column(old, new))
+    })?;
+    let own = keywords.apply(own, "add", |own, all: Types| {
+        all.0.into_iter().fold(own, |own, (name, ty)| own.add_column(name, ty.0))
+    })?;
+    let own = keywords.apply(own, "widen", |own, all: Types| {
+        all.0.into_iter().fold(own, |own, (name, ty)| own.widen_column(name, ty.0))
+    })?;
+    let own = keywords.apply(own, "drop", |own, Texts(names)| names.into_iter().fold(own, Alteration::drop_column))?;
+    let own = keywords.apply(own, "check", |own, Texts(rules)| rules.into_iter().fold(own, Alteration::check))?;
+    let own =
+        keywords.apply(own, "drop_check", |own, Texts(rules)| rules.into_iter().fold(own, Alteration::drop_check))?;
+    keywords.apply(own, "ignore", |own, Texts(names)| own.ignore(names))
+}
+
+type Write = Box<dyn FnOnce(&Table, &WriteOptions) -> lalian::Result<Commit> + Send>;
+
+/// Any commit that loads no rows. `subject` is its key, version, horizon or snapshot.
+#[pyfunction]
+pub(crate) fn commit(
+    py: Python,
+    path: PathBuf,
+    operation: &str,
+    subject: &Bound<PyAny>,
+    keywords: Keywords,
+) -> PyResult<Report> {
+    fn with<T: Send + 'static>(subject: T, write: fn(&Table, T, &WriteOptions) -> lalian::Result<Commit>) -> Write {
+        Box::new(move |table, options| write(table, subject, options))
+    }
+    let (options, write, compacts) = commit_options(&keywords, keywords.take("dry_run")? == Some(true))?;
+    let run = match operation {
+        "delete" => with(subject.extract::<Vec<AnyValue>>()?, Table::delete_key),
+        "purge" => with(subject.extract::<Vec<AnyValue>>()?, Table::purge),
+        "expire" => with(subject.extract::<AnyValue>()?, Table::expire),
+        "rollback" => with(subject.extract()?, Table::rollback),
+        "restore" => {
+            with(subject.cast::<Snapshot>()?.get().0.clone(), |table, past, options| table.restore(&past, options))
+        }
+        _ => with(alteration(&keywords)?, |table, change, options| table.alter(&change, options)),
+    };
+    keywords.finish()?;
+    call(py, || {
+        let table = options.open(path)?;
+        let done = report(&run(&table, &write)?, &table, compacts)?;
+        table.close().map(|()| done)
+    })
+}
+
+#[pyfunction]
+pub(crate) fn compact(py: Python, path: PathBuf, full: bool, keywords: Keywords) -> PyResult<bool> {
+    let options = keywords.options()?.background(false);
+    keywords.finish()?;
+    call(py, || {
+        let table = options.open(path)?;
+        let did_work = if full { table.compact_full()? } else { table.compact()? > 0 };
+        table.close().map(|()| did_work)
+    })
+}

@@ -1,0 +1,118 @@
+"""Other engines must read a published table as the table reads itself."""
+
+import datetime as dt
+import json
+import random
+from decimal import Decimal
+
+import polars as pl
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, QueryBuilder
+
+import lalian
+
+MODES = ["mow", "mor", "cow"]
+
+
+def assert_published(dest, rows, order=("id",)):
+    wanted = rows.to_arrow()
+    by_datafusion = pa.table(QueryBuilder().register("t", DeltaTable(dest)).execute("select * from t"))
+    for found in [by_datafusion, pl.scan_delta(str(dest)).collect().to_arrow()]:
+        assert found.schema.names == wanted.schema.names
+        assert sorted(found.to_pylist(), key=lambda row: [row[name] for name in order]) == wanted.to_pylist()
+
+
+def last_actions(dest):
+    lines = max((dest / "_delta_log").glob("*.json")).read_text().splitlines()
+    return [next(iter(json.loads(line))) for line in lines]
+
+
+def some_rows(rng, count, name="name"):
+    return [
+        {"id": id, name: rng.choice([None, "a", "铜管"]), "n": rng.randrange(100)}
+        for id in rng.sample(range(4000), count)
+    ]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_published_table_follows_loads_compactions_and_alterations(tmp_path, mode):
+    rng, dest = random.Random(1), tmp_path / "delta"
+    table = lalian.create(tmp_path / "t", {"id": "int32", "name": "string", "n": "int16"}, key="id", mode=mode)
+    steps = [
+        lambda: None,
+        lambda: table.upsert(some_rows(rng, 3000)),
+        lambda: table.upsert(some_rows(rng, 1200), compact=False),
+        # These two stay in the log, unless the mode has none.
+        lambda: table.upsert(some_rows(rng, 20), compact=False),
+        lambda: table.delete(keys=some_rows(rng, 50), compact=False),
+        lambda: table.compact(full=True),
+        lambda: table.alter(add={"seen": "timestamp"}),
+        lambda: table.put({"id": 1, "seen": dt.datetime(2024, 1, 31, 8)}),
+        lambda: table.alter(rename={"name": "label"}),
+        lambda: table.upsert(some_rows(rng, 1100, "label"), allow_missing=True, compact=False),
+        lambda: table.alter(widen={"id": "int64", "n": "decimal(9,2)"}),
+        lambda: table.compact(full=True),
+        lambda: table.alter(drop="label", add={"label": "string"}),
+        lambda: table.rollback(2),
+    ]
+    for step in steps:
+        step()
+        table.publish(dest)
+        assert_published(dest, table.scan())
+    assert not table.publish(dest).is_new
+    table.publish(dest, version=3)
+    assert_published(dest, table.scan(version=3))
+    table.publish(tmp_path / "history", history=True)
+    assert_published(tmp_path / "history", table.history(), ("id", "_valid_from"))
+
+
+def test_segments_are_linked_and_a_later_publish_holds_only_what_changed(tmp_path):
+    dest = tmp_path / "delta"
+    lalian.sync(tmp_path / "t", {"id": range(140_000), "v": [0] * 140_000}, key="id")
+    table = lalian.open(tmp_path / "t")
+    assert table.publish(dest) == lalian.Publication(0, True, 140_000, 2, 0, [])
+    assert [path.stat().st_nlink for path in dest.glob("*.parquet")] == [2, 2]
+    for version in (1, 2):
+        table.upsert({"id": range(version * 2000, version * 2000 + 1500), "v": [1] * 1500})
+        assert table.publish(dest) == lalian.Publication(version, True, 140_000, 1, 0, [])
+        assert sorted(last_actions(dest)) == ["add", "add", "commitInfo", "remove"]
+    assert_published(dest, table.scan())
+    dest.rename(tmp_path / "moved")
+    assert DeltaTable(tmp_path / "moved", version=0).count() == 140_000
+    assert_published(tmp_path / "moved", table.scan())
+
+
+def test_every_type_is_published(tmp_path):
+    shared = {
+        "bool": True, "int8": -8, "int16": 16, "float32": 0.5, "float64": 1e300, "binary": b"\0\xff",
+        "decimal(5,2)": Decimal("1.50"), "decimal(38,0)": Decimal(10**37), "date": dt.date(9999, 12, 31),
+        "timestamptz": dt.datetime(2024, 1, 31, 0, 0, 0, 1, dt.UTC), "list<struct<a:string>>": [{"a": "x"}, None],
+    }  # fmt: skip
+    lacking = {"uint8": 255, "uint32": 2**32 - 1, "uint64": Decimal(2**64 - 1), "list<uint16>": [65535]}
+    for name, values, is_linked in [("shared", shared, True), ("lacking", lacking, False)]:
+        types = {"id": "int64"} | {f"c{place}": kind for place, kind in enumerate(values)}
+        table = lalian.create(tmp_path / name, types, key="id", timezone="Asia/Shanghai")
+        table.sync([dict(zip(types, [1, *values.values()], strict=True)), {"id": 2}])
+        assert table.publish(tmp_path / f"{name}-delta").linked_files == is_linked
+        assert_published(tmp_path / f"{name}-delta", table.scan())
+    table.alter(add={"opens": "time"})
+    table.put({"id": 1, "opens": dt.time(8)})
+    assert "Delta has no uint8" in table.publish(tmp_path / "lacking-delta").reasons[-1]
+    assert pl.scan_delta(str(tmp_path / "lacking-delta")).sort("id").collect()["opens"].to_list() == ["08:00:00", None]
+
+
+def test_sequence_table_is_published_as_of_a_position(tmp_path):
+    for rows in [[(1, 10), (2, 10)], [(1, 30)], [(1, 20)]]:
+        lalian.upsert(tmp_path / "t", [{"id": id, "s": s} for id, s in rows], key="id", sequence="s")
+    table = lalian.open(tmp_path / "t")
+    table.publish(tmp_path / "delta", as_of=25)
+    assert_published(tmp_path / "delta", table.scan(as_of=25))
+
+
+def test_folder_that_holds_anything_else_is_refused(tmp_path):
+    lalian.sync(tmp_path / "t", [{"id": 1}], key="id")
+    pl.DataFrame({"id": [7]}).write_delta(str(tmp_path / "theirs"))
+    for dest in ["t", "theirs", "."]:
+        with pytest.raises(lalian.errors.InvalidError, match="folder of its own"):
+            lalian.open(tmp_path / "t").publish(tmp_path / dest)

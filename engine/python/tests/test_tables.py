@@ -1,0 +1,248 @@
+import datetime as dt
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from decimal import Decimal
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import lalian
+from lalian import errors
+
+SEEN = dt.datetime(2024, 1, 31, 8, 0, 1)
+ROWS = [
+    {
+        "id": 1,
+        "name": "铜管",
+        "n": 2**53 + 1,
+        "small": 7,
+        "price": Decimal("1.50"),
+        "day": dt.date(2024, 1, 31),
+        "seen": SEEN,
+        "tags": [1, None],
+    },
+    {"id": 2, "name": "", "n": None, "small": None, "price": None, "day": None, "seen": None, "tags": None},
+    {
+        "id": 3,
+        "name": None,
+        "n": -1,
+        "small": 0,
+        "price": Decimal("-0.01"),
+        "day": dt.date(1969, 12, 31),
+        "seen": SEEN,
+        "tags": [],
+    },
+]
+ARROW = pa.Table.from_pylist(ROWS)
+
+
+def pandas_frame():
+    frame = ARROW.to_pandas()
+    return frame.assign(n=pd.array([row["n"] for row in ROWS], "Int64"), day=pd.to_datetime(frame["day"]))
+
+
+def retyped(**types):
+    return ARROW.cast(pa.schema([(own.name, types.get(own.name, own.type)) for own in ARROW.schema]))
+
+
+FORMS = {
+    "dicts": lambda: ROWS,
+    "columns": ARROW.to_pydict,
+    "arrow": lambda: ARROW,
+    "arrow reader": lambda: retyped(name=pa.string_view(), seen=pa.timestamp("s"), small=pa.uint8()).to_reader(1),
+    "arrow dictionary": lambda: retyped(name=pa.dictionary(pa.int8(), pa.large_string()), day=pa.date64()),
+    "pandas": pandas_frame,
+    "pandas index and category": lambda: (
+        pandas_frame().astype({"name": "category", "seen": "datetime64[ns]"}).set_index("id")
+    ),
+    "pandas shuffled": lambda: pandas_frame().sample(frac=1, random_state=1),
+    "pandas on arrow": lambda: ARROW.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": lambda: pl.from_arrow(ARROW),
+    "polars lazy": lambda: (
+        pl.from_arrow(ARROW).lazy().cast({"name": pl.Categorical, "seen": pl.Datetime("ms"), "id": pl.Int32})
+    ),
+    "duckdb": lambda: duckdb.from_arrow(ARROW).order("id desc"),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "t"
+
+
+@pytest.fixture
+def cities(path):
+    for day, rows in [("2024-01-01", {1: "Oslo", 2: "Lima"}), ("2024-02-01", {1: "Riga", 2: "Lima", 3: "Cairo"})]:
+        lalian.sync(path, [{"id": id, "city": city} for id, city in rows.items()], key="id", at=day, label=day)
+    return lalian.open(path)
+
+
+@pytest.mark.parametrize("first", FORMS)
+def test_same_rows_from_any_library_are_no_change(path, first):
+    assert lalian.sync(path, FORMS[first](), key="id").inserted == 3
+    assert {name: lalian.sync(path, form()).unchanged for name, form in FORMS.items()} == dict.fromkeys(FORMS, 3)
+
+
+def test_rows_go_out_to_every_library_and_come_back_unchanged(path):
+    lalian.upsert(path, ROWS, key="id")
+    table = lalian.open(path)
+    found = table.scan()
+    assert (
+        list(found)
+        == found.to_arrow().to_pylist()
+        == found.to_polars().to_dicts()
+        == pl.DataFrame(found).to_dicts()
+        == ROWS
+    )
+    assert duckdb.sql("select sum(n), max(name) from found").fetchall() == [(2**53, "铜管")]
+    assert found.to_pandas()["n"][0] == 2**53 + 1
+    for back in [found, found.to_pandas(), found.to_polars(), duckdb.sql("from found")]:
+        assert table.sync(back).unchanged == 3
+
+
+def test_reads(cities):
+    assert cities.get(1) == {"id": 1, "city": "Riga"}
+    assert cities.get(1, as_of=dt.date(2024, 1, 15))["city"] == "Oslo"
+    assert cities.get(3, version=1) is None
+    assert list(cities.scan(columns="id", where=[("city", "!=", "Lima"), "id > 1"], unordered=True)) == [{"id": 3}]
+    shaped = cities.history(
+        1, columns=["city", "_valid_to"], dates=True, end_inclusive=True, rename={"_valid_to": "until"}
+    )
+    assert list(shaped) == [{"city": "Oslo", "until": dt.date(2024, 1, 31)}, {"city": "Riga", "until": None}]
+    assert [row["_updates"] for row in cities.history(count=True, from_="2024-01-02")] == [1, 0]
+    kinds = ["update_preimage", "update_postimage", "insert"]
+    for changes in [cities.diff("2024-01-01"), cities.changes(1), next(cities.follow(1))]:
+        assert [row["_change_type"] for row in changes] == kinds
+    facts = pd.DataFrame({"who": [1, 9], "when": [dt.datetime(2024, 1, 5)] * 2})
+    assert [(row["who"], row["city"]) for row in cities.join(facts, on="who", time="when", unmatched=-1)] == [
+        (1, "Oslo"),
+        (-1, None),
+    ]
+    assert [row["label"] for row in cities.log()] == ["2024-01-01", "2024-02-01"]
+    assert (cities.info()["rows"], cities.count(version=1), pickle.loads(pickle.dumps(cities)).version) == (3, 2, 2)
+
+
+def test_answer_stays_as_it_was_when_it_was_asked_for(cities):
+    found = cities.scan()
+    cities.delete(1)
+    cities.compact(full=True)
+    assert [found.to_arrow().num_rows for _ in range(2)] == [3, 3]
+
+
+def test_writes(cities, tmp_path):
+    assert cities.sync([], label="2024-01-01").skipped
+    assert cities.alter(add={"n": "int8"}, rename={"city": "town"}, check="n > 0").at is None
+    assert cities.put({"id": 1, "n": 5}, meta={"who": "job"}).meta == {"who": "job"}
+    cities.upsert([{"id": 1, "town": None}, {"id": 2, "n": 6}], partial=True)
+    assert [tuple(row.values()) for row in cities.scan(limit=2)] == [(1, None, 5), (2, "Lima", 6)]
+    bad = [{"id": 4, "town": "Pune", "n": 0}, {"id": 5, "town": "Baku", "n": 1}]
+    assert cities.upsert(bad, rejects=tmp_path / "rejects.csv").failed_checks == {"n > 0": 1}
+    assert cities.upsert([{"id": 5, "town": "Baku", "n": 300, "new": True}], evolve=True).updated == 1
+    assert cities.upsert([{"id": 5, "town": "Oslo"}], partial=True, dry_run=True).column_changes == {"town": 1}
+    assert cities.upsert([{"id": 5, "op": "d"}], op_column="op", partial=True).deleted == 1
+    assert cities.delete(keys=[{"id": 2}, {"id": 99}]).deleted == 1
+    assert cities.restore(version=2).inserted == 1
+    assert cities.rollback(1).deleted == 1
+    assert cities.purge(2).rows > 0
+    cities.expire("2024-01-02")
+    cities.verify()
+    assert cities.backup(tmp_path / "copy") == cities.version
+    assert [row["town"] for row in lalian.open(tmp_path / "copy").history()] == ["Oslo"]
+
+
+def test_files_in_and_out(cities, tmp_path, caplog):
+    cities.history(columns=["id", "city", "_valid_from", "_valid_to"]).write(tmp_path / "zipper.csv")
+    lalian.import_(tmp_path / "new", tmp_path / "zipper.csv", key="id", valid_from="_valid_from", valid_to="_valid_to")
+    assert list(lalian.open(tmp_path / "new").history()) == list(cities.history())
+    (tmp_path / "in.csv").write_text("id;city\n1;Riga\n")
+    assert cities.upsert([tmp_path / "in.csv"]).unchanged == 1
+    assert "semicolons" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"a": "int64", "b": "string"},
+        pa.schema({"a": pa.int64(), "b": pa.string()}),
+        pl.Schema({"a": pl.Int64, "b": pl.String}),
+    ],
+)
+def test_create(path, schema):
+    table = lalian.create(path, schema, key=["a", "b"], mode="cow")
+    table.put({"a": 1, "b": "x"})
+    assert (table.schema.types, table.get((1, "x"))) == ([pa.int64(), pa.string()], {"a": 1, "b": "x"})
+
+
+def test_errors_have_their_kind(cities, tmp_path):
+    cases = [
+        (errors.NotFoundError, "no table", lambda: lalian.open(tmp_path / "none")),
+        (errors.AlreadyExistsError, "already", lambda: lalian.create(cities.path, {"id": "int64"}, key="id")),
+        (errors.MisfitError, 'row 1: column "id"', lambda: cities.put({"id": 1.5})),
+        (errors.UnknownColumnError, 'did you mean "city"', lambda: cities.put({"id": 1, "citty": "x"})),
+        (errors.TooManyDeletesError, "3 of 3", lambda: cities.sync([])),
+        (errors.InvalidError, '"city"', lambda: cities.upsert([{"id": 1, "city": 1}, {"id": 2, "city": "x"}])),
+        (errors.InvalidError, "no version 9", lambda: cities.scan(version=9)),
+        (TypeError, "colums", lambda: cities.scan(colums=["id"])),
+        (TypeError, "cannot load a int", lambda: cities.sync(5)),
+    ]
+    for kind, words, call in cases:
+        with pytest.raises(kind, match=words):
+            call()
+    with pytest.raises(errors.OutOfOrderError) as raised:
+        cities.put({"id": 1}, at="2024-01-15")
+    assert (raised.value.rollback_version, cities.version) == (1, 2)
+
+
+def test_other_threads_run_during_a_write_and_ctrl_c_stops_it(path):
+    with lalian.Store(path) as holder:
+        holder.put("a", "1")
+        # The write below waits for the lock, so this fires only if that has let go of the GIL.
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            lalian.open(path).delete(b"a", wait=3600)
+    assert lalian.open(path).version == 1
+
+
+def test_ctrl_c_stops_an_endless_load_and_leaves_no_table(path):
+    def endless():
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return duckdb.sql("select range as id from range(1000000000000)")
+
+    with pytest.raises(KeyboardInterrupt):
+        lalian.upsert(path, endless(), key="id", memory=64 << 20)
+    assert not path.exists()
+
+
+def test_store(path):
+    with lalian.Store(path, text=True) as store:
+        assert [
+            store.put("a", "1"),
+            store.write({"a": "2", "b": "3", "c": None}, meta={"why": "test"}),
+            store.delete("b"),
+        ] == [1, 2, 3]
+        assert (store.get("a"), store.get("b"), store.get("b", version=2)) == ("2", None, "3")
+        assert list(store.snapshot(version=2).range(reverse=True)) == [("b", "3"), ("a", "2")]
+        assert [(own.value, own.deleted, own.meta) for own in store.history("b")] == [("3", True, {"why": "test"})]
+        assert (store.compare_and_swap("a", "1", "x"), store.compare_and_swap("a", "2", "4")) == (False, True)
+        with pytest.raises(errors.ConflictError), store.transaction() as transaction:
+            transaction.put("b", transaction.get("a"))
+            store.put("a", "5")
+        with store.transaction() as transaction:
+            transaction.put("ab", transaction.get("a"))
+        assert list(store.prefix("ab")) == [("ab", "5")]
+        assert next(store.watch(2)) == lalian.Change(3, "b", "3", None)
+    with lalian.Store(path.with_name("bytes")) as store:
+        store.put(b"\xff", b"\0")
+        assert store.get(b"\xff") == b"\0"
+
+
+def test_command(cities):
+    done = subprocess.run([sys.executable, "-m", "lalian", "get", cities.path, "1"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "id,city\n1,Riga\n")

@@ -1,0 +1,143 @@
+//! What the names in a script stand for: tables, files, and the functions that read the past.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::datasource::file_format::options::ParquetReadOptions;
+use datafusion::logical_expr::Expr;
+use datafusion::prelude::SessionContext;
+use lalian::text::{find_name, quoted};
+use lalian::{Error, ErrorKind, Options, Result, Table, Value};
+use lalian_io::{Format, ReadOptions, TypedFile};
+
+use crate::provider::{Present, Provider, Source, now};
+use crate::{from_datafusion, to_datafusion};
+
+/// Each function, and what it takes.
+const FUNCTIONS: [(&str, &str); 5] = [
+    ("as_of", "'table', time"),
+    ("at_version", "'table', version"),
+    ("history", "'table'"),
+    ("changes", "'table', since"),
+    ("file", "'path'"),
+];
+
+#[derive(Debug)]
+pub(crate) struct Catalog {
+    paths: Vec<(String, PathBuf)>,
+    options: Options,
+    read: ReadOptions,
+    /// By their real path, since two handles to one table would wait for each other's lock.
+    open: Mutex<HashMap<PathBuf, (Table, Present)>>,
+}
+
+impl Catalog {
+    pub(crate) fn new(
+        session: &SessionContext,
+        paths: Vec<(String, PathBuf)>,
+        options: Options,
+        read: ReadOptions,
+    ) -> Arc<Self> {
+        let catalog = Arc::new(Self { paths, options, read, open: Mutex::default() });
+        for (name, parameters) in FUNCTIONS {
+            session.register_udtf(name, Arc::new(Function { name, parameters, catalog: catalog.clone() }));
+        }
+        catalog
+    }
+
+    /// A name that was not given a path is one itself.
+    fn path_of<'a>(&'a self, name: &'a str) -> &'a Path {
+        find_name(self.paths.iter().map(|known| &*known.0), name).map_or(Path::new(name), |place| &self.paths[place].1)
+    }
+
+    pub(crate) fn table(&self, name: &str) -> Result<(Table, Present)> {
+        let (path, mut open) = (self.path_of(name), self.open.lock().unwrap_or_else(PoisonError::into_inner));
+        let real_path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if let Some(known) = open.get(&real_path) {
+            return Ok(known.clone());
+        }
+        let table = self.options.open(path)?;
+        let present = Arc::new(table.snapshot()?.into());
+        Ok(open.entry(real_path).or_insert((table, present)).clone())
+    }
+
+    /// Moves every table on to its present, where it stays for one step.
+    pub(crate) fn refresh(&self) -> Result<()> {
+        for (table, present) in self.open.lock().unwrap_or_else(PoisonError::into_inner).values() {
+            *present.write().unwrap_or_else(PoisonError::into_inner) = table.snapshot()?;
+        }
+        Ok(())
+    }
+
+    /// Makes `name` known to `session` if it is a table or a file. Any other is left for the planner to judge.
+    pub(crate) async fn register(&self, session: &SessionContext, name: &TableReference) -> Result<()> {
+        let path = self.path_of(name.table());
+        let is_function = FUNCTIONS.iter().any(|known| known.0 == name.table()) && !path.is_dir();
+        let is_unknown = !path.exists() && path == Path::new(name.table());
+        if name.schema().is_some()
+            || is_function
+            || is_unknown
+            || session.table_exist(name.clone()).map_err(from_datafusion)?
+        {
+            return Ok(());
+        }
+        let source = match self.table(name.table()) {
+            Ok((_, present)) => Source::Scan(present),
+            // DataFusion's own reader skips the columns and pages that a query does not need.
+            Err(_) if path.is_file() && Format::of_path(path) == Some(Format::Parquet) => {
+                let (path, options) = (path.to_string_lossy(), ParquetReadOptions::default().file_extension(""));
+                return session.register_parquet(name.clone(), path, options).await.map_err(from_datafusion);
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound && path.exists() => {
+                Source::File(TypedFile::open(path, &self.read)?)
+            }
+            Err(error) => return Err(error),
+        };
+        session.register_table(name.clone(), Arc::new(Provider::of(source)?)).map(drop).map_err(from_datafusion)
+    }
+}
+
+#[derive(Debug)]
+struct Function {
+    name: &'static str,
+    parameters: &'static str,
+    catalog: Arc<Catalog>,
+}
+
+impl Function {
+    fn provider(&self, arguments: &[Expr]) -> Result<Provider> {
+        let usage =
+            || Error::invalid(format_args!("write {}({}), with a constant for each", self.name, self.parameters));
+        let constant = |argument: &Expr| argument.as_literal().cloned().ok_or_else(usage);
+        let arguments = arguments.iter().map(constant).collect::<Result<Vec<_>>>()?;
+        let (name, rest) = arguments.split_first().ok_or_else(usage)?;
+        let name = name.try_as_str().flatten().ok_or_else(usage)?;
+        let present = || self.catalog.table(name).map(|found| found.1);
+        let version = |value: &datafusion::scalar::ScalarValue| {
+            value
+                .to_string()
+                .parse::<u64>()
+                .map_err(|_| Error::invalid(format_args!("{} is no version", quoted(&value.to_string()))))
+        };
+        match (self.name, rest) {
+            ("as_of", [time]) => {
+                let time = Value::from_arrow(&time.to_array().map_err(from_datafusion)?, 0).ok_or_else(usage)?;
+                Ok(Provider::new(now(&present()?).as_of(time)?))
+            }
+            ("at_version", [number]) => Ok(Provider::new(now(&present()?).at_version(version(number)?)?)),
+            ("history", []) => Provider::of(Source::History(present()?)),
+            ("changes", [since]) => Provider::of(Source::Changes(present()?, version(since)?)),
+            ("file", []) => Provider::of(Source::File(TypedFile::open(name, &self.catalog.read)?)),
+            _ => Err(usage()),
+        }
+    }
+}
+
+impl TableFunctionImpl for Function {
+    fn call_with_args(&self, arguments: TableFunctionArgs) -> datafusion::error::Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(self.provider(arguments.exprs()).map_err(to_datafusion)?))
+    }
+}

@@ -1,0 +1,123 @@
+//! A script as steps, with its variables bound.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{self, Expr, Insert, TableObject, Value, visit_expressions_mut};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use lalian::{Error, Result};
+
+use crate::from_datafusion;
+
+pub(crate) struct Step {
+    /// From 1.
+    pub(crate) number: usize,
+    line: u64,
+    /// For a write, the query that gives its rows.
+    pub(crate) statement: Statement,
+    pub(crate) write: Option<Write>,
+}
+
+pub(crate) struct Write {
+    pub(crate) table: String,
+    pub(crate) columns: Vec<String>,
+    pub(crate) overwrites: bool,
+}
+
+fn place(number: usize, line: u64) -> String {
+    format!("step {number} (line {line})")
+}
+
+impl Step {
+    pub(crate) fn place(&self) -> String {
+        place(self.number, self.line)
+    }
+}
+
+/// Replaces each `$name` by its value in the syntax tree, where no text can become SQL.
+fn bind(statement: &mut Statement, variables: &[(String, String)]) -> Result<()> {
+    let statement = match statement {
+        Statement::Statement(statement) => statement,
+        Statement::Explain(explain) => return bind(&mut explain.statement, variables),
+        _ => return Ok(()),
+    };
+    let outcome = visit_expressions_mut(&mut **statement, |expression| {
+        if let Expr::Value(literal) = expression
+            && let Value::Placeholder(name) = &literal.value
+        {
+            let Some((_, text)) = variables.iter().rfind(|known| known.0 == name[1..]) else {
+                return ControlFlow::Break(Error::invalid(format_args!(
+                    "{name} has no value: give it one with --var {}=VALUE",
+                    &name[1..]
+                )));
+            };
+            literal.value = Value::SingleQuotedString(text.clone());
+        }
+        ControlFlow::Continue(())
+    });
+    outcome.break_value().map_or(Ok(()), Err)
+}
+
+fn last_name(name: &ast::ObjectName) -> String {
+    name.0.last().and_then(|part| part.as_ident()).map(|name| name.value.clone()).unwrap_or_default()
+}
+
+/// An insert is not left to DataFusion, whose casts would round a value that does not fit where a table refuses it.
+fn split_insert(insert: &Insert) -> Result<(Statement, Option<Write>)> {
+    let is_plain = insert.on.is_none() && insert.returning.is_none() && insert.partitioned.is_none() && !insert.ignore;
+    let (TableObject::TableName(table), Some(query), true) =
+        (&insert.table, &insert.source, is_plain && insert.or.is_none())
+    else {
+        return Err(Error::invalid(
+            "a write is INSERT INTO or INSERT OVERWRITE, a table, perhaps its columns, and a query",
+        ));
+    };
+    let write = Write {
+        table: last_name(table),
+        columns: insert.columns.iter().map(last_name).collect(),
+        overwrites: insert.overwrite,
+    };
+    Ok((Statement::Statement(Box::new(ast::Statement::Query(query.clone()))), Some(write)))
+}
+
+/// The whole script is read first, so that a slip in its last step stops the first from running.
+pub(crate) fn parse(script: &str, variables: &[(String, String)]) -> Result<Vec<Step>> {
+    let script = script.strip_prefix('\u{FEFF}').unwrap_or(script);
+    let (mut parser, mut steps) = (DFParserBuilder::new(script).build().map_err(from_datafusion)?, Vec::new());
+    loop {
+        while parser.parser.consume_token(&Token::SemiColon) {}
+        let (number, first) = (steps.len() + 1, parser.parser.peek_token());
+        if first.token == Token::EOF {
+            return if steps.is_empty() { Err(Error::invalid("there is no SQL to run")) } else { Ok(steps) };
+        }
+        let mut read = || {
+            let mut statement = parser.parse_statement().map_err(from_datafusion)?;
+            let next = parser.parser.peek_token();
+            if !matches!(next.token, Token::SemiColon | Token::EOF) {
+                return Err(Error::invalid(format_args!(
+                    "{} on line {} does not belong to it",
+                    next.token, next.span.start.line
+                )));
+            }
+            bind(&mut statement, variables)?;
+            if let Statement::Statement(inner) = &mut statement {
+                match &mut **inner {
+                    ast::Statement::Insert(insert) => return split_insert(insert),
+                    // Whatever a script creates ends with it, and DataFusion refuses to be told so.
+                    ast::Statement::CreateView(view) => view.temporary = false,
+                    ast::Statement::CreateTable(table) if table.temporary => table.temporary = false,
+                    ast::Statement::CreateTable(_) => {
+                        return Err(Error::invalid(
+                            "a script makes only temporary tables: `lalian create` makes one that stays",
+                        ));
+                    }
+                    _ => {}
+                }
+            }
+            Ok((statement, None))
+        };
+        let line = first.span.start.line;
+        let (statement, write) = read().map_err(|error| error.at(place(number, line)))?;
+        steps.push(Step { number, line, statement, write });
+    }
+}
