@@ -1,6 +1,7 @@
 //! Benchmarks of Lalian, its modes and its peers. Each checks its answers, and uses the public API alone.
 
 mod aging;
+mod interfaces;
 #[cfg(feature = "key-value")]
 mod key_value;
 mod measure;
@@ -26,6 +27,8 @@ enum Benchmark {
     Aging(aging::Args),
     /// A point-in-time join beside DuckDB's ASOF JOIN, and upserts to a sequence table beside a plain one
     Pipelines(pipelines::Args),
+    /// Python beside the library, SQL beside DuckDB, and publishing to Delta beside an export
+    Interfaces(interfaces::Args),
     /// The store beside redb, fjall and SQLite
     #[cfg(feature = "key-value")]
     KeyValue(key_value::Args),
@@ -40,6 +43,7 @@ fn main() -> std::process::ExitCode {
         Benchmark::Modes(args) => modes::run(&args),
         Benchmark::Aging(args) => aging::run(&args),
         Benchmark::Pipelines(args) => pipelines::run(&args),
+        Benchmark::Interfaces(args) => interfaces::run(&args),
         #[cfg(feature = "key-value")]
         Benchmark::KeyValue(args) => key_value::run(&args),
     };

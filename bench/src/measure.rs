@@ -1,6 +1,7 @@
 //! Clocks, scratch folders and Markdown tables.
 
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use lalian::arrow_array::RecordBatch;
@@ -40,6 +41,11 @@ pub fn median_ms<I, T>(
 
 pub fn ensure(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let done = command.stderr(Stdio::inherit()).output().map_err(|cause| format!("cannot run {command:?}: {cause}"))?;
+    ensure(done.status.success(), &format!("{command:?} failed")).map(|()| done.stdout)
 }
 
 /// The whole table in memory, in any order.

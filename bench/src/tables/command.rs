@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::Result;
-use crate::measure::{build_folder, ensure, timed, workspace};
+use crate::measure::{build_folder, ensure, output_of, timed, workspace};
 
 pub struct Lalian(PathBuf);
 
@@ -23,15 +23,24 @@ pub fn heap_megabytes(process: u32) -> Option<f64> {
 
 impl Lalian {
     pub fn build() -> Result<Self> {
+        Self::build_with("")
+    }
+
+    pub fn build_with(features: &str) -> Result<Self> {
         // Without cargo the program was started by itself, and the command is taken as it stands beside it.
         if let Some(cargo) = std::env::var_os("CARGO") {
             let built = Command::new(cargo)
-                .args(["build", "--release", "--bin", "lalian"])
+                .args(["build", "--release", "--bin", "lalian", "--features", features])
                 .current_dir(workspace())
                 .status()?;
             ensure(built.success(), "the command does not build")?;
         }
         Ok(Self(build_folder()?.join("../release/lalian")))
+    }
+
+    /// What the command prints.
+    pub fn output(&self, folder: &Path, args: &[&str]) -> Result<Vec<u8>> {
+        output_of(Command::new(&self.0).args(args).current_dir(folder))
     }
 
     pub fn write(&self, verb: &str, table: &Path, file: &Path, flags: &[&str]) -> Result<Cost> {

@@ -1,21 +1,16 @@
 //! Installs DuckDB in a virtual environment, and runs one of the scripts in `peers/` on it.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use super::Figures;
 use crate::Result;
-use crate::measure::{build_folder, ensure, workspace};
+use crate::measure::{build_folder, output_of, workspace};
 
 #[derive(serde::Deserialize)]
 pub struct Report {
     pub version: String,
     pub figures: Figures,
-}
-
-fn output_of(command: &mut Command) -> Result<Vec<u8>> {
-    let done = command.stderr(Stdio::inherit()).output().map_err(|cause| format!("cannot run {command:?}: {cause}"))?;
-    ensure(done.status.success(), &format!("{command:?} failed")).map(|()| done.stdout)
 }
 
 pub fn run(script: &str, data: &Path) -> Result<Report> {
@@ -26,6 +21,12 @@ pub fn run(script: &str, data: &Path) -> Result<Report> {
     }
     let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--requirement"];
     output_of(Command::new(&python).args(install).arg(peers.join("requirements.txt")))?;
+    run_on(&python, script, data)
+}
+
+/// `python` must have the script's packages.
+pub fn run_on(python: &Path, script: &str, data: &Path) -> Result<Report> {
+    let script = workspace().join("bench/peers").join(script);
     let threads = std::thread::available_parallelism()?.to_string();
-    Ok(serde_json::from_slice(&output_of(Command::new(&python).arg(peers.join(script)).arg(data).arg(threads))?)?)
+    Ok(serde_json::from_slice(&output_of(Command::new(python).arg(script).arg(data).arg(threads))?)?)
 }

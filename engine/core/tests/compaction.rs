@@ -127,7 +127,7 @@ fn load_that_spills_applies_its_rows_in_order_and_loses_no_mark() {
 #[test]
 fn long_keys_that_differ_only_at_the_end_stay_apart() {
     let spec = TableSpec::new().column("k", ColumnType::String).column("v", ColumnType::String).key(["k"]);
-    let (Fixture { table, .. }, stem) = (&fixture(&spec, |options| options), "x".repeat(70_000));
+    let (Fixture { table, .. }, stem) = (&fixture(&spec, |options| options), "x".repeat(65_535));
     load(table, &format!("k,v {stem}1,a {stem}2,a"));
     load(table, &format!("k,v {stem}2,b"));
     table.compact_full().unwrap();

@@ -107,7 +107,7 @@ fn text_store_is_a_table_and_refuses_other_bytes() {
 #[test]
 fn opening_needs_a_store_and_a_read_only_one_takes_no_lock() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, other) = (folder.path().join("t"), folder.path().join("t"));
+    let (path, other) = (folder.path().join("s"), folder.path().join("t"));
     assert_eq!(Store::open(&path).unwrap_err().kind(), ErrorKind::NotFound);
     lalian::Table::create(&other, &key_and_value(Mode::MergeOnWrite)).unwrap();
     assert!(Store::open_or_create(&other).unwrap_err().to_string().contains("no store"));

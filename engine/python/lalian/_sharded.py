@@ -93,7 +93,8 @@ def _as_report(commit: Commit) -> Report:
 
 def _as_commit(report: Report, **changed: Any) -> Commit:
     times = {name: datetime.fromisoformat(report[name]) for name in ("at", "committed_at")}
-    return Commit(**report | times | changed)
+    fields: Report = report | times | changed
+    return Commit(**fields)
 
 
 def _check_limits(total: Report, max_delete: float | None, max_change: float | None) -> None:
@@ -114,9 +115,8 @@ def _check_limits(total: Report, max_delete: float | None, max_change: float | N
     ]
     for error, verb, count, limit in limits:
         if 100 * count > limit * before:
-            raise error(
-                f"the sync would {verb} {count} of {before} rows ({100 * count / before:.1f}%), and the limit is {limit}%"
-            )
+            share = f"{100 * count / before:.1f}%"
+            raise error(f"the sync would {verb} {count} of {before} rows ({share}), and the limit is {limit}%")
 
 
 class ShardedTable:
@@ -211,7 +211,7 @@ class ShardedTable:
                 writer.close()
                 spool.flush()
                 spool.seek(0)
-                digest = hashlib.file_digest(spool, "sha256")  # type: ignore[arg-type]
+                digest = hashlib.file_digest(spool, "sha256")
             rows = pa.ipc.open_stream(pa.memory_map(spool.name)) if writer else []
             options = {**job.options, "label": job.label, "at": job.at, "meta": {_DIGEST: digest.hexdigest()}}
             commit = (

@@ -110,7 +110,7 @@ class Table:
         return self._commit("rollback", version, options)
 
     def alter(self, **options: Unpack[AlterOptions]) -> Commit:
-        """Changes the columns, the checks or the mode, as in `alter(rename={"town": "city"}, add={"email": "string"})`."""
+        """Changes the columns, the checks or the mode, as in `alter(rename={"town": "city"}, add={"age": "int8"})`."""
         return self._commit("alter", None, options)
 
     def expire(self, before: Position, **options: Unpack[CommitOptions]) -> Commit:
@@ -145,7 +145,7 @@ class Table:
         return self._snapshot(version, as_of).count()
 
     def history(self, key: object = None, *, version: int | None = None, **options: Unpack[HistoryOptions]) -> Rows:
-        """The zipper table, of one key or all: each version, with `_valid_from`, `_valid_to`, `_state` and `_version`."""
+        """The zipper table of one key or all: each version with `_valid_from`, `_valid_to`, `_state` and `_version`."""
         snapshot = self._snapshot(version)
         return Rows(lambda: snapshot.history(None if key is None else _parts(key), options))
 

@@ -159,9 +159,8 @@ def _shard_of_row(rows: DataFrame, table: ShardedTable) -> Column:
             raise InvalidError(f'the input lacks "{name}", which every row needs')
         is_integer = isinstance(field.dataType, IntegralType) and isinstance(stored[name].dataType, IntegralType)
         if not is_integer and field.dataType != stored[name].dataType:
-            raise InvalidError(
-                f'key column "{name}" is {field.dataType.simpleString()}: cast it to {stored[name].dataType.simpleString()}'
-            )
+            found, wanted = field.dataType.simpleString(), stored[name].dataType.simpleString()
+            raise InvalidError(f'key column "{name}" is {found}: cast it to {wanted}')
         parts.append(_quoted(field.name).cast("long") if is_integer else _quoted(field.name))
     return F.pmod(F.xxhash64(*parts), F.lit(table.shards)).cast("int")
 
@@ -204,7 +203,7 @@ def _load(operation: str, rows: DataFrame, place: Path | ShardedTable, options: 
                 )
                 yield pa.record_batch({"shard": [number], "report": [json.dumps(report)]})
 
-        done = _by_shard(rows, table).mapInArrow(task, "shard long, report string").collect()  # type: ignore[arg-type]
+        done = _by_shard(rows, table).mapInArrow(task, "shard long, report string").collect()
         return {number: json.loads(report) for number, report in done}
 
     return table.run_job(operation, run_tasks, **options)
