@@ -233,7 +233,10 @@ impl Filesystem for SimulatedDisk {
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
         self.machine().call(|machine, fails| match machine.list(path)?.is_empty() {
-            true => Ok(machine.change(vec![(path.to_owned(), None)], fails)),
+            true => {
+                machine.change(vec![(path.to_owned(), None)], fails);
+                Ok(())
+            }
             false => Err(ErrorKind::DirectoryNotEmpty.into()),
         })
     }

@@ -71,7 +71,10 @@ impl World {
         let found = look(machine, TABLE, verifies).map_err(|error| format!("the table is unreadable: {error}"))?;
         let mut allowed = self.states.iter().enumerate().rev().take(choices);
         match allowed.find(|(_, state)| state.as_ref().map(Model::description) == found) {
-            Some((place, _)) => Ok(self.states.truncate(place + 1)),
+            Some((place, _)) => {
+                self.states.truncate(place + 1);
+                Ok(())
+            }
             None => Err(format!(
                 "found {found:?}\nafter {:?}",
                 self.states.last().unwrap().as_ref().map(Model::description)

@@ -17,7 +17,8 @@ use super::{ReadOptions, Target};
 const BATCH_ROWS: usize = 16 << 10;
 
 /// The rows that are not blank, by number from 1, each as the places and values of its cells that are not empty.
-type Grid = Vec<(u64, Vec<(usize, Data)>)>;
+type Grid = Vec<Row>;
+type Row = (u64, Vec<(usize, Data)>);
 type Workbook = Sheets<Cursor<Arc<[u8]>>>;
 
 /// A sheet that has been read. A workbook is read only once, since that is slow.
@@ -163,7 +164,7 @@ impl Sheet {
             }
             column
         };
-        let fault = |(row, (_, cells)): (usize, &(u64, Vec<(usize, Data)>))| {
+        let fault = |(row, (_, cells)): (usize, &Row)| {
             let mut strays = cells.iter().filter(|cell| header.names.get(cell.0).is_none_or(String::is_empty));
             let cause = strays.find_map(|(at, value)| header.fault_of_stray(*at, &spell(value, true, None)))?;
             Some((row, cause, cells.iter().map(|cell| spell(&cell.1, true, None)).collect::<Vec<_>>().join("\t")))
