@@ -159,7 +159,8 @@ impl<'py> Keywords<'py> {
             };
         let mut read =
             self.apply(ReadOptions::new().on_notice(log), "input_format", |own, Named(format)| own.format(format))?;
-        let texts: [(&str, fn(ReadOptions, String) -> ReadOptions); 4] = [
+        type Setter = fn(ReadOptions, String) -> ReadOptions;
+        let texts: [(&str, Setter); 4] = [
             ("encoding", ReadOptions::encoding),
             ("null", ReadOptions::null),
             ("sheet", ReadOptions::sheet),

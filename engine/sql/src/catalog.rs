@@ -92,7 +92,7 @@ impl Catalog {
                 return session.register_parquet(name.clone(), path, options).await.map_err(from_datafusion);
             }
             Err(error) if error.kind() == ErrorKind::NotFound && path.exists() => {
-                Source::File(TypedFile::open(path, &self.read)?)
+                Source::File(Box::new(TypedFile::open(path, &self.read)?))
             }
             Err(error) => return Err(error),
         };
@@ -130,7 +130,7 @@ impl Function {
             ("at_version", [number]) => Ok(Provider::new(now(&present()?).at_version(version(number)?)?)),
             ("history", []) => Provider::of(Source::History(present()?)),
             ("changes", [since]) => Provider::of(Source::Changes(present()?, version(since)?)),
-            ("file", []) => Provider::of(Source::File(TypedFile::open(name, &self.catalog.read)?)),
+            ("file", []) => Provider::of(Source::File(Box::new(TypedFile::open(name, &self.catalog.read)?))),
             _ => Err(usage()),
         }
     }

@@ -25,7 +25,7 @@ pub(crate) enum Source {
     Scan(Present),
     History(Present),
     Changes(Present, u64),
-    File(TypedFile),
+    File(Box<TypedFile>),
 }
 
 /// A snapshot as a DataFusion table.
