@@ -61,7 +61,7 @@ fn format(criterion: &mut Criterion) {
     let encoded = encode(Layout::Dense);
     let index = Index::open(Path::new("index").into(), encoded.index.into(), FileId(1), ROWS as u32).unwrap();
     let data = SegmentData::open(Path::new("data").into(), encoded.data.into(), &index, "UTC").unwrap();
-    let (mut finder, whole) = (index.finder().unwrap(), 0..ROWS as u32);
+    let (mut finder, whole) = (index.finder().unwrap(), (0..ROWS as u32).collect::<Vec<_>>());
 
     let mut group = criterion.benchmark_group("format");
     group.throughput(Throughput::Elements(ROWS as u64));
@@ -76,10 +76,10 @@ fn format(criterion: &mut Criterion) {
     group.bench_function("encode light", |b| b.iter(|| encode(Layout::Light)));
     group.bench_function("encode dense", |b| b.iter(|| encode(Layout::Dense)));
     group.bench_function("decode", |b| {
-        b.iter(|| data.decode(&[0, 1, 2], std::slice::from_ref(&whole), 8192).unwrap().count())
+        b.iter(|| (0..3).map(|column| data.read(column, &whole).unwrap().len()).sum::<usize>())
     });
-    group.bench_function("decode pages directly", |b| {
-        b.iter(|| (0..3 * ROWS / 1024).map(|n| data.decode_page(n % 3, n / 3).unwrap().len()).sum::<usize>())
+    group.bench_function("decode pages", |b| {
+        b.iter(|| (0..3 * ROWS / 1024).map(|n| data.read_page(n % 3, n / 3).unwrap().len()).sum::<usize>())
     });
 }
 

@@ -1,8 +1,8 @@
-//! Any bytes as a Parquet page and its dictionary, for the reader that serves gets.
+//! Any bytes as a Parquet page and its dictionary, for the decoder of flat columns.
 #![no_main]
 
 use lalian::ColumnType;
-use lalian_format::segment::{PageKind, decode_page};
+use lalian_format::segment::{ColumnDecoder, ColumnKind};
 use parquet::basic::{Compression, Type};
 
 const TYPES: [(Type, &str); 8] = [
@@ -31,8 +31,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Some(&compression) => (compression, page.to_vec(), dictionary.to_vec()),
         None => (compression[0], framed(rows, choice / 8 % 9, page), framed(framing / 8, 0, dictionary)),
     };
-    if let Some(values) = decode_page(&page, &dictionary, PageKind { physical, compression, data_type }, rows.into()) {
-        assert_eq!(values.len(), usize::from(rows));
+    let wanted: Vec<u32> = (0..rows.into()).step_by(1 + usize::from(split % 3)).collect();
+    let decode = || {
+        let mut decoder = ColumnDecoder::new(ColumnKind { physical, compression, data_type }, &dictionary, 2 * wanted.len())?;
+        (0..2).try_for_each(|_| decoder.append(&page, 0..rows.into(), &wanted))?;
+        decoder.finish()
+    };
+    if let Some(values) = decode() {
+        assert_eq!(values.len(), 2 * wanted.len());
         values.to_data().validate_full().unwrap();
     }
 });

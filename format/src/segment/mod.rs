@@ -1,5 +1,6 @@
 //! A segment: a standard Parquet file of rows sorted by key, position and version, and its key index.
 
+mod column;
 mod page;
 mod read;
 mod write;
@@ -13,7 +14,7 @@ use bytes::Bytes;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde::{Deserialize, Serialize};
 
-pub use self::page::{PageKind, decode_page};
+pub use self::column::{ColumnDecoder, ColumnKind};
 pub use self::read::{PageBounds, SegmentData};
 pub use self::write::{EncodedSegment, Layout, encode, encode_index};
 use crate::index::Stamp;

@@ -3,20 +3,22 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::{ArrayRef, RecordBatch, UInt32Array, new_empty_array};
 use arrow_schema::SchemaRef;
+use arrow_select::take::take;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
 };
+use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::page::{PageKind, decode_page};
+use super::column::{ColumnDecoder, ColumnKind};
 use super::write::hidden_columns;
 use crate::checked::{BLOCK_BYTES, Checked};
 use crate::definition::Definition;
@@ -24,6 +26,8 @@ use crate::index::Index;
 use crate::{Error, Result, RowId, key};
 
 const VERIFIED_BATCH_ROWS: usize = 8192;
+/// Decoding a few unwanted rows costs less than telling the Arrow reader to skip them.
+const SHORTEST_SKIP_ROWS: RowId = 128;
 
 /// The Parquet file of a segment. No byte reaches the decoder before its checksum is verified.
 #[derive(Debug)]
@@ -87,9 +91,8 @@ impl SegmentData {
         Ok(())
     }
 
-    /// Decodes `ranges` of rows, which ascend, in batches of `batch_rows`.
-    /// `columns` are places in the segment, and come back in the segment's order.
-    pub fn decode(
+    /// The Arrow reader's batches of `ranges`, which ascend.
+    fn decode(
         &self,
         columns: &[usize],
         ranges: &[Range<RowId>],
@@ -137,27 +140,59 @@ impl SegmentData {
     }
 
     /// The values of a page that [`SegmentData::page_of`] gave.
-    pub fn decode_page(&self, column: usize, page: usize) -> Result<ArrayRef> {
-        if let Some(values) = self.decode_page_directly(column, page)? {
-            return Ok(values);
-        }
+    pub fn read_page(&self, column: usize, page: usize) -> Result<ArrayRef> {
         let starts = self.pages(column)?.1;
-        let rows = starts[page]..starts[page + 1];
-        let batch = self.decode(&[column], std::slice::from_ref(&rows), rows.len())?.next().transpose()?;
-        let values = batch.filter(|batch| batch.num_rows() == rows.len()).map(|batch| batch.column(0).clone());
-        values.ok_or_else(|| self.file.0.damaged("a page has too few rows"))
+        self.read(column, &(starts[page]..starts[page + 1]).collect::<Vec<_>>())
     }
 
-    pub(super) fn decode_page_directly(&self, column: usize, page: usize) -> Result<Option<ArrayRef>> {
+    /// The values of `rows`, which ascend strictly, in the column at place `column` of the segment.
+    pub fn read(&self, column: usize, rows: &[RowId]) -> Result<ArrayRef> {
+        self.read_directly(column, rows)?.map_or_else(|| self.read_through_arrow(column, rows), Ok)
+    }
+
+    pub(super) fn read_directly(&self, column: usize, mut rows: &[RowId]) -> Result<Option<ArrayRef>> {
         let ((leaf, starts), data_type) = (self.pages(column)?, self.schema.field(column).data_type());
-        let Some(pages) = self.page_locations(leaf).filter(|_| !data_type.is_nested()) else { return Ok(None) };
         let chunk = self.metadata.metadata().row_group(0).column(leaf);
+        let is_flat = !data_type.is_nested() && chunk.column_type() != Type::FIXED_LEN_BYTE_ARRAY;
+        let Some(pages @ [first, ..]) = self.page_locations(leaf).filter(|_| is_flat).map(Vec::as_slice) else {
+            return Ok(None);
+        };
         let bytes = |start: i64, end: i64| self.file.0.get(start as usize..end as usize);
-        let dictionary = chunk.dictionary_page_offset().map(|start| bytes(start, pages[0].offset)).transpose()?;
-        let kind = PageKind { physical: chunk.column_type(), compression: chunk.compression(), data_type };
-        let page_bytes =
-            bytes(pages[page].offset, pages[page].offset.saturating_add(pages[page].compressed_page_size.into()))?;
-        Ok(decode_page(page_bytes, dictionary.unwrap_or_default(), kind, (starts[page + 1] - starts[page]) as usize))
+        let dictionary = chunk.dictionary_page_offset().map(|start| bytes(start, first.offset)).transpose()?;
+        let kind = ColumnKind { physical: chunk.column_type(), compression: chunk.compression(), data_type };
+        let Some(mut decoder) = ColumnDecoder::new(kind, dictionary.unwrap_or_default(), rows.len()) else {
+            return Ok(None);
+        };
+        while let Some(&next) = rows.first() {
+            let (page, wanted) = (self.page_of(column, next)?.0, rows);
+            let (own, place) = (starts[page]..starts[page + 1], &pages[page]);
+            rows = &rows[rows[..rows.len().min(own.len())].partition_point(|&row| row < own.end)..];
+            let page = bytes(place.offset, place.offset.saturating_add(place.compressed_page_size.into()))?;
+            if decoder.append(page, own, &wanted[..wanted.len() - rows.len()]).is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(decoder.finish())
+    }
+
+    fn read_through_arrow(&self, column: usize, rows: &[RowId]) -> Result<ArrayRef> {
+        let (mut ranges, mut places, mut decoded) = (Vec::new(), Vec::with_capacity(rows.len()), 0);
+        for near in rows.chunk_by(|a, b| b - a <= SHORTEST_SKIP_ROWS) {
+            let range = near[0]..near[near.len() - 1] + 1;
+            places.extend(near.iter().map(|row| decoded + row - range.start));
+            decoded += range.len() as RowId;
+            ranges.push(range);
+        }
+        if ranges.is_empty() {
+            return Ok(new_empty_array(self.schema.field(column).data_type()));
+        }
+        let batch = self.decode(&[column], &ranges, decoded as usize)?.next().transpose()?;
+        let batch = batch.filter(|batch| batch.num_rows() == decoded as usize);
+        let values = batch.ok_or_else(|| self.file.0.damaged("it has too few rows"))?.column(0).clone();
+        match values.len() == rows.len() {
+            true => Ok(values),
+            false => take(&values, &UInt32Array::from(places), None).map_err(|error| self.file.blame(error)),
+        }
     }
 
     /// The bounds of each page of a column that is not nested.

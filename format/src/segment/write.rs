@@ -120,7 +120,11 @@ fn encode_data(table: &Definition, parts: &[StoredRows], layout: Layout) -> parq
     let mut writer = ArrowWriter::try_new_with_options(Vec::with_capacity(memory_bytes / 3), schema.clone(), options)?;
     for part in parts {
         let columns = part.columns.iter().cloned().chain(hidden_columns(&part.stamps)).collect();
-        writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
+        let (rows, written) = (RecordBatch::try_new(schema.clone(), columns)?, writer.in_progress_rows());
+        // The open page is filled first, so that pages start at round rows, as the batches of a scan do.
+        let filling = (written.next_multiple_of(PAGE_ROWS) - written).min(rows.num_rows());
+        writer.write(&rows.slice(0, filling))?;
+        writer.write(&rows.slice(filling, rows.num_rows() - filling))?;
     }
     writer.into_inner()
 }

@@ -19,12 +19,9 @@ use crate::kernel::select;
 use crate::slices::KeyRange;
 use crate::{ColumnType, Error, Result, TableSchema};
 
-/// Decoding a few unwanted rows costs less than telling the reader to skip them.
-const SHORTEST_SKIP_ROWS: RowId = 128;
-/// A batch of this many rows is still in the cache when its mask is applied.
-const SCAN_BATCH_ROWS: usize = 8192;
-
-/// Up to this many rows are fetched page by page through the cache, and more through the Arrow reader.
+/// A whole number of pages.
+const SCAN_BATCH_ROWS: RowId = 16 << 10;
+/// Up to this many rows are fetched through the cache of pages.
 const MOST_POINT_ROWS: usize = 16;
 
 #[derive(Debug)]
@@ -185,39 +182,19 @@ impl Segment {
         }
     }
 
-    /// Calls `visit` with each batch of `ranges`, as its number of rows and its columns `places`.
-    fn decode(
-        &self,
-        schema: &TableSchema,
-        places: &[usize],
-        ranges: &[Range<RowId>],
-        batch_rows: usize,
-        mut visit: impl FnMut(usize, Vec<ArrayRef>) -> Result<()>,
-    ) -> Result<()> {
-        let stored = places.iter().map(|&place| self.stored(schema, place)).collect::<Result<Vec<_>>>()?;
-        let mut projection: Vec<usize> = stored.iter().flatten().map(|(at, _)| *at).collect();
-        projection.sort_unstable();
-        projection.dedup();
-        let nulls = |place: usize, rows: usize| new_null_array(schema.data_type(place), rows);
-        let mut visit_projected = |rows: usize, projected: &[ArrayRef]| {
-            let columns = places.iter().zip(&stored).map(|(&place, stored)| match stored {
-                Some((at, ty)) => widen(&projected[projection.partition_point(|other| other < at)], ty, schema, place),
-                None => Ok(nulls(place, rows)),
-            });
-            visit(rows, columns.collect::<Result<_>>()?)
+    /// Today's columns `places` of `rows`, which ascend strictly.
+    fn read(&self, schema: &TableSchema, places: &[usize], rows: &[RowId]) -> Result<Vec<ArrayRef>> {
+        let column = |&place: &usize| {
+            let Some((stored, ty)) = self.stored(schema, place)? else {
+                return Ok(new_null_array(schema.data_type(place), rows.len()));
+            };
+            let values = match &self.files.source {
+                Source::Memory(all) => select::take(&all[stored..=stored], rows.iter().copied())?.remove(0),
+                Source::Disk { .. } => self.data(schema)?.read(stored, rows)?,
+            };
+            widen(&values, ty, schema, place)
         };
-        let rows = ranges.iter().map(ExactSizeIterator::len).sum();
-        match &self.files.source {
-            _ if projection.is_empty() => visit_projected(rows, &[]),
-            Source::Memory(all) => {
-                let projected: Vec<_> = projection.iter().map(|&at| all[at].clone()).collect();
-                visit_projected(rows, &select::take(&projected, ranges.iter().cloned().flatten())?)
-            }
-            Source::Disk { .. } => self.data(schema)?.decode(&projection, ranges, batch_rows)?.try_for_each(|batch| {
-                let batch = batch?;
-                visit_projected(batch.num_rows(), batch.columns())
-            }),
-        }
+        places.iter().map(column).collect()
     }
 
     /// Some values of today's column `place` that include that of `row`, and where that is among them.
@@ -231,7 +208,7 @@ impl Segment {
             Source::Disk { pages, .. } => {
                 let data = self.data(schema)?;
                 let (page, first) = data.page_of(column, row)?;
-                (pages.get(column, page, || Ok(data.decode_page(column, page)?))?, first)
+                (pages.get(column, page, || Ok(data.read_page(column, page)?))?, first)
             }
         };
         match ty == schema.ty(place) {
@@ -247,7 +224,7 @@ impl Segment {
             .remove(0))
     }
 
-    /// Columns that hold at least `rows`, which ascend, and where each of those lies in them.
+    /// Columns that hold `rows`, which ascend and may repeat, and where each of those lies in them.
     pub(crate) fn fetch(
         &self,
         schema: &TableSchema,
@@ -258,20 +235,12 @@ impl Segment {
             let columns = places.iter().map(|&place| self.fetch_points(schema, place, rows)).collect::<Result<_>>()?;
             return Ok((columns, (0..rows.len() as u32).collect()));
         }
-        let ranges = coalesce(rows.iter().map(|&row| row..row + 1));
-        let (mut offsets, mut decoded, mut rest) = (Vec::with_capacity(rows.len()), 0, rows);
-        for range in &ranges {
-            let inside;
-            (inside, rest) = rest.split_at(rest.partition_point(|&row| row < range.end));
-            offsets.extend(inside.iter().map(|row| decoded + row - range.start));
-            decoded += range.len() as u32;
+        let (mut distinct, mut offsets) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
+        for &row in rows {
+            distinct.extend((distinct.last() != Some(&row)).then_some(row));
+            offsets.push(distinct.len() as u32 - 1);
         }
-        let mut whole = None;
-        self.decode(schema, places, &ranges, decoded as usize, |rows, columns| {
-            whole = (rows == decoded as usize).then_some(columns);
-            Ok(())
-        })?;
-        Ok((whole.ok_or_else(|| Error::internal("a segment gave too few rows"))?, offsets))
+        Ok((self.read(schema, places, &distinct)?, offsets))
     }
 
     /// The rows that `mask` selects, in batches. Its first bit is row `first`.
@@ -283,34 +252,22 @@ impl Segment {
         mask: &BooleanBuffer,
         mut visit: impl FnMut(usize, Vec<ArrayRef>) -> Result<()>,
     ) -> Result<()> {
-        let ranges = coalesce(mask.set_slices().map(|(start, end)| first + start as RowId..first + end as RowId));
-        if ranges.is_empty() {
-            return Ok(());
+        if places.is_empty() {
+            return visit(mask.count_set_bits(), Vec::new());
         }
-        let mut wanted = BooleanBufferBuilder::new(mask.len());
-        ranges.iter().for_each(|range| wanted.append_buffer(&mask.slice((range.start - first) as usize, range.len())));
-        let (wanted, mut decoded) = (wanted.finish(), 0);
-        self.decode(schema, places, &ranges, SCAN_BATCH_ROWS, |rows, columns| {
-            let keep = wanted.slice(decoded, rows);
-            decoded += rows;
-            match keep.count_set_bits() {
-                0 => Ok(()),
-                kept if kept == rows => visit(rows, columns),
-                kept => visit(kept, select::filter(&columns, keep)?),
+        let (mut start, end, mut rows) = (first, first + mask.len() as RowId, Vec::new());
+        while start < end {
+            let stop = (start + 1).next_multiple_of(SCAN_BATCH_ROWS).min(end);
+            let own = mask.slice((start - first) as usize, (stop - start) as usize);
+            rows.clear();
+            own.set_slices().for_each(|(from, to)| rows.extend(start + from as RowId..start + to as RowId));
+            if !rows.is_empty() {
+                visit(rows.len(), self.read(schema, places, &rows)?)?;
             }
-        })
-    }
-}
-
-fn coalesce(ranges: impl Iterator<Item = Range<RowId>>) -> Vec<Range<RowId>> {
-    let mut joined: Vec<Range<RowId>> = Vec::new();
-    for range in ranges {
-        match joined.last_mut() {
-            Some(last) if range.start < last.end + SHORTEST_SKIP_ROWS => last.end = range.end,
-            _ => joined.push(range),
+            start = stop;
         }
+        Ok(())
     }
-    joined
 }
 
 /// Applies, in order, each widening that came after the type that was stored.
