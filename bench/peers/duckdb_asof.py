@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import duckdb
-from duckdb_scd2 import cents_of
+from workload import cents_of
 
 RUNS = 3
 

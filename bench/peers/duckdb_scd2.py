@@ -1,153 +1,106 @@
-"""The table workload on DuckDB, as SCD type 2 in a native file. Prints one JSON object of milliseconds.
-
-    python duckdb_scd2.py DATA_DIR THREADS
+"""The table workload on DuckDB, as SCD type 2 in a native file.
 
 One table holds every version of every row. Each load is one durable transaction, which finds the rows that really
 changed, closes their old versions by rowid, and appends the new ones. Loads and scans run with no index, and lookups
-with one, since that is DuckDB's best for each. Every answer is checked against the workload's own.
+with one, since that is DuckDB's best for each.
 """
 
 from __future__ import annotations
 
-import contextlib
-import json
 import statistics
-import sys
-import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
-import pyarrow.compute as pc
+from workload import Key, Workload, condition, run, timed
 
-VALUES = ["name", "email", "city", "tier", "balance", "joined", "active"]
-COLUMNS = ", ".join(["id", *VALUES])
-DIFFERS = " OR ".join(f"s.{column} IS DISTINCT FROM t.{column}" for column in VALUES)
-SCANS = 7
-
-
-def timed(work: Callable[[], Any], check: Callable[[Any], bool] = lambda _: True) -> float:
-    began = time.perf_counter()
-    answer = work()
-    elapsed_ms = (time.perf_counter() - began) * 1000
-    if not check(answer):
-        raise SystemExit(f"DuckDB gave a wrong answer to {work}")
-    return elapsed_ms
-
-
-def cents_of(table: Any) -> int:
-    return int(pc.sum(pc.round(pc.multiply(table["balance"], 100)).cast("int64")).as_py())
-
-
-def has_totals(expected: dict[str, int], table: Any) -> bool:
-    return expected == {"rows": table.num_rows, "cents": cents_of(table)}
-
-
-def has_length(length: int, rows: list[Any]) -> bool:
-    return len(rows) == length
+REWRITTEN_ROUNDS = 3
 
 
 class Zipper:
-    def __init__(self, folder: Path, threads: int) -> None:
-        self.folder = folder
-        self.db = duckdb.connect(folder / "scd2.duckdb", config={"threads": threads, "memory_limit": "16GB"})
+    version: str = duckdb.__version__
+
+    def __init__(self, workload: Workload, threads: int) -> None:
+        self.workload, self.key = workload, workload.key
+        self.columns = ", ".join(workload.schema.names)
+        self.same_key = " AND ".join(f"s.{column} = t.{column}" for column in self.key)
+        values = [column for column in workload.schema.names if column not in self.key]
+        self.differs = " OR ".join(f"s.{column} IS DISTINCT FROM t.{column}" for column in values)
+        self.db = duckdb.connect("scd2.duckdb", config={"threads": threads, "memory_limit": "16GB"})
         # Commits stay durable through the log. The checkpoint is paid once, and shared among the upserts.
         self.db.execute("SET preserve_insertion_order = false; SET checkpoint_threshold = '16GB'")
         self.db.execute("SET enable_progress_bar = false")
+        self.source = "read_parquet($1)"
+        if workload.loads[0].suffix == ".csv":
+            # It is told the types, which spares it the sniffing.
+            empty = self.db.from_arrow(workload.schema.empty_table())
+            types = {name: str(ty) for name, ty in zip(empty.columns, empty.types, strict=True)}
+            self.source = f"read_csv($1, header = true, auto_detect = false, columns = {types})"
+        self.first_rows = f"SELECT *, 0 AS valid_from, NULL::INTEGER AS valid_to FROM {self.source}"
 
     def load(self, path: Path) -> None:
-        sql = "CREATE TABLE dim AS SELECT *, 0 AS valid_from, NULL::INTEGER AS valid_to FROM read_parquet(?)"
-        self.db.execute(sql, [str(path)])
-        self.checkpoint()
+        self.db.execute(f"CREATE TABLE dim AS {self.first_rows}", [str(path)])
+        self.settle()
 
-    def apply(self, path: Path, version: int, join: str) -> None:
-        """A LEFT join is an upsert, and a FULL one a sync."""
+    def _apply(self, path: Path, version: int, join: str) -> None:
         self.db.begin()
         self.db.execute(
-            f"""CREATE TEMP TABLE changed AS SELECT t.old_row, s.* FROM read_parquet(?) s
-                {join} JOIN (SELECT rowid AS old_row, * FROM dim WHERE valid_to IS NULL) t ON s.id = t.id
-                WHERE s.id IS NULL OR t.id IS NULL OR {DIFFERS}""",
+            f"""CREATE TEMP TABLE changed AS SELECT t.old_row, s.* FROM {self.source} s
+                {join} JOIN (SELECT rowid AS old_row, * FROM dim WHERE valid_to IS NULL) t ON {self.same_key}
+                WHERE s.id IS NULL OR t.id IS NULL OR {self.differs}""",
             [str(path)],
         )
         self.db.execute("UPDATE dim SET valid_to = ? FROM changed WHERE dim.rowid = old_row", [version])
-        self.db.execute(f"INSERT INTO dim SELECT {COLUMNS}, ?, NULL FROM changed WHERE id IS NOT NULL", [version])
+        self.db.execute(f"INSERT INTO dim SELECT {self.columns}, ?, NULL FROM changed WHERE id IS NOT NULL", [version])
         self.db.execute("DROP TABLE changed")
         self.db.commit()
 
-    def checkpoint(self) -> None:
+    def upsert(self, path: Path, version: int) -> None:
+        self._apply(path, version, "LEFT")
+
+    def sync(self, path: Path, version: int) -> None:
+        self._apply(path, version, "FULL")
+
+    def settle(self) -> None:
         self.db.execute("CHECKPOINT")
 
-    def scan(self, where: str) -> Any:
-        return self.db.sql(f"SELECT {COLUMNS} FROM dim WHERE {where}").to_arrow_table()
+    def scan(self, version: int | None) -> Any:
+        past = f"valid_from <= {version} AND (valid_to IS NULL OR valid_to > {version})"
+        where = "valid_to IS NULL" if version is None else past
+        return self.db.sql(f"SELECT {self.columns} FROM dim WHERE {where}").to_arrow_table()
 
-    def history(self, key: int) -> list[Any]:
-        return sorted(self.db.execute(f"SELECT * FROM dim WHERE id = {key}").fetchall(), key=lambda row: row[-2])
+    def prepare_lookups(self) -> None:
+        self.db.execute("CREATE INDEX dim_id ON dim (id)")
 
-    def get(self, key: int) -> list[Any]:
-        # A filter on the key alone is what lets DuckDB use its index.
+    def history(self, key: Key) -> list[Any]:
+        # A filter on one indexed column alone is what lets DuckDB use its index.
+        rows = self.db.execute(f"SELECT * FROM dim WHERE {condition({'id': key['id']})}").fetchall()
+        places = [(self.workload.schema.get_field_index(column), value) for column, value in key.items()]
+        return sorted((row for row in rows if all(row[at] == value for at, value in places)), key=lambda row: row[-2])
+
+    def get(self, key: Key) -> list[Any]:
         return [row for row in self.history(key) if row[-1] is None]
 
-    def rewrite(self, data: Path, rounds: list[Path]) -> float:
+    def other_figures(self) -> dict[str, float]:
         """The mean time of an upsert as Hive does it: the whole zipper table, written again as Parquet."""
-        old = self.folder / "zipper_0.parquet"
-        first = "SELECT *, 0 AS valid_from, NULL::INTEGER AS valid_to FROM read_parquet($1)"
-        self.db.execute(f"COPY ({first}) TO '{old.name}' (COMPRESSION zstd)", [str(data / "initial.parquet")])
-        times = []
-        for version, path in enumerate(rounds, 1):
-            new = self.folder / f"zipper_{version}.parquet"
+        old, key, times = Path("zipper_0.parquet"), ", ".join(self.key), []
+        self.db.execute(f"COPY ({self.first_rows}) TO '{old}' (COMPRESSION zstd)", [str(self.workload.loads[0])])
+        for version, path in enumerate(self.workload.loads[1 : 1 + REWRITTEN_ROUNDS], 1):
+            new = Path(f"zipper_{version}.parquet")
             sql = f"""COPY (
                 WITH changed AS MATERIALIZED (
-                    SELECT s.* FROM read_parquet($1) s
-                    LEFT JOIN (FROM read_parquet($2) WHERE valid_to IS NULL) t USING (id)
-                    WHERE t.id IS NULL OR {DIFFERS})
+                    SELECT s.* FROM {self.source} s
+                    LEFT JOIN (FROM read_parquet($2) WHERE valid_to IS NULL) t USING ({key})
+                    WHERE t.id IS NULL OR {self.differs})
                 SELECT t.* REPLACE (coalesce(t.valid_to, IF(c.id IS NULL, NULL, {version})) AS valid_to)
-                FROM read_parquet($2) t LEFT JOIN (SELECT id FROM changed) c USING (id)
-                UNION ALL SELECT *, {version}, NULL FROM changed) TO '{new.name}' (COMPRESSION zstd)"""
+                FROM read_parquet($2) t LEFT JOIN (SELECT {key} FROM changed) c USING ({key})
+                UNION ALL SELECT *, {version}, NULL FROM changed) TO '{new}' (COMPRESSION zstd)"""
             times.append(timed(partial(self.db.execute, sql, [str(path), str(old)])))
             old.unlink()
             old = new
-        old.unlink()
-        return statistics.mean(times)
-
-
-def measure(zipper: Zipper, data: Path) -> dict[str, float]:
-    answers = json.loads((data / "answers.json").read_text())
-    rounds, totals = sorted(data.glob("round_*.parquet")), answers["totals"]
-    middle, last = len(rounds) // 2, len(rounds)
-    found = {"load": timed(partial(zipper.load, data / "initial.parquet"))}
-    upserts = [timed(partial(zipper.apply, path, version, "LEFT")) for version, path in enumerate(rounds, 1)]
-    found["upsert"] = (sum(upserts) + timed(zipper.checkpoint)) / len(rounds)
-    for name, where, version in [
-        ("scan", "valid_to IS NULL", last),
-        ("as_of", f"valid_from <= {middle} AND (valid_to IS NULL OR valid_to > {middle})", middle),
-    ]:
-        check = partial(has_totals, totals[version])
-        found[name] = statistics.median(timed(partial(zipper.scan, where), check) for _ in range(SCANS))
-    found["sync"] = timed(partial(zipper.apply, data / "snapshot.parquet", last + 1, "FULL"))
-    found["half_unchanged"] = timed(partial(zipper.apply, data / "half_unchanged.parquet", last + 2, "LEFT"))
-    timed(partial(zipper.scan, "valid_to IS NULL"), partial(has_totals, totals[-1]))
-    zipper.checkpoint()
-    found["megabytes"] = sum(path.stat().st_size for path in zipper.folder.iterdir() if path.is_file()) / 1e6
-
-    zipper.db.execute("CREATE INDEX dim_id ON dim (id)")
-    gets = (timed(partial(zipper.get, key), partial(has_length, 1)) for key in answers["keys"])
-    found["get"] = statistics.median(gets)
-    histories = (timed(partial(zipper.history, key), partial(has_length, n)) for key, n in answers["busiest"])
-    found["history"] = statistics.median(histories)
-    found["rewrite"] = zipper.rewrite(data, rounds[:3])
-    return found
-
-
-def main() -> None:
-    data, threads = Path(sys.argv[1]).resolve(), int(sys.argv[2])
-    with tempfile.TemporaryDirectory(dir=data) as folder, contextlib.chdir(folder):
-        zipper = Zipper(Path(folder), threads)
-        print(json.dumps({"version": duckdb.__version__, "figures": measure(zipper, data)}))
-        zipper.db.close()
+        return {"rewrite": statistics.mean(times)}
 
 
 if __name__ == "__main__":
-    main()
+    run(Zipper)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-from duckdb_scd2 import cents_of
+from workload import cents_of
 
 import lalian
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use lalian::{Mode, Options, Table, TableSpec, WriteOptions};
 
 use crate::Result;
+use crate::command::Lalian;
 use crate::measure::{disk_use, figure, markdown, mean, median_ms, quantile, scan, scratch, timed};
-use crate::tables::command::Lalian;
 use crate::workload::{BASE_COLUMNS, Customers, Skew, Totals};
 
 /// Enough upserts of a hundredth of the table to go once round the cycle of compactions.

@@ -6,9 +6,9 @@ use lalian::Table;
 use serde_json::Value;
 
 use crate::Result;
+use crate::command::Lalian;
 use crate::measure::{ensure, figure, markdown, median_ms, quantile, scan, scratch, timed};
-use crate::tables::command::Lalian;
-use crate::tables::duckdb;
+use crate::peers;
 use crate::workload::{BASE_COLUMNS, Customers, Skew, Totals};
 
 const ROUNDS: usize = 10;
@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
     command("scan t -o present.parquet")?;
 
     let totals = customers.totals();
-    let peer = duckdb::run_on(&args.python, "interfaces.py", folder)?;
+    let peer = peers::run_on(&args.python, "interfaces.py", folder)?;
     let theirs = |name: &str| peer.figures.get(name).copied().unwrap_or(f64::NAN);
     ensure([theirs("scan_cents"), theirs("sum_cents")] == [totals.cents as f64; 2], "Python gave a wrong answer")?;
     let open_and_scan = |_: &usize| scan(&Table::open(folder.join("t"))?.snapshot()?);

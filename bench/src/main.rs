@@ -1,11 +1,13 @@
 //! Benchmarks of Lalian, its modes and its peers. Each checks its answers, and uses the public API alone.
 
 mod aging;
+mod command;
 mod interfaces;
 #[cfg(feature = "key-value")]
 mod key_value;
 mod measure;
 mod modes;
+mod peers;
 mod pipelines;
 mod tables;
 mod workload;
@@ -19,7 +21,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 #[derive(Parser)]
 enum Benchmark {
-    /// The table workload on Lalian and on DuckDB, side by side
+    /// The table workload on Lalian and on DuckDB, Delta and Lance, side by side
     Tables(tables::Args),
     /// Merge-on-write, merge-on-read and copy-on-write on one workload, or on your own files
     Modes(modes::Args),

@@ -11,9 +11,9 @@ use lalian::{HistoryOptions, JoinOptions, Table};
 use lalian_io::{Format, Output, ReadOptions, join_file};
 
 use crate::Result;
+use crate::command::Lalian;
 use crate::measure::{figure, markdown, mean, median_ms, quantile, scratch};
-use crate::tables::command::Lalian;
-use crate::tables::duckdb;
+use crate::peers;
 use crate::workload::{BASE_COLUMNS, Customers, Skew, write_parquet};
 
 const ROUNDS: i64 = 10;
@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
     Output::new(Format::Parquet).write_file(now.history(&HistoryOptions::new())?, path("history.parquet"))?;
     File::open(path("history.parquet"))?.sync_all()?;
     write_facts(args.facts as usize, customers.present().count() as i64, &path("facts.parquet"))?;
-    let peer = duckdb::run("duckdb_asof.py", folder.path())?;
+    let peer = peers::run("duckdb_asof.py", folder.path())?;
     let join = |_: &usize| {
         let options = JoinOptions::new(["customer"], "placed");
         Ok(join_file(&now, path("facts.parquet"), &ReadOptions::new(), &options)?

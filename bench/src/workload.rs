@@ -36,6 +36,37 @@ pub enum Skew {
     Recent,
 }
 
+/// What identifies a customer.
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum KeyKind {
+    /// An `id` that counts from 1
+    Integer,
+    /// A random `id` of 36 characters
+    Uuid,
+    /// One of 16 texts in `region`, and an `id` within that
+    Composite,
+}
+
+impl KeyKind {
+    /// The key columns of the customers at `places`.
+    pub fn columns(self, places: &[usize]) -> Vec<(String, ArrayRef)> {
+        let numbers = |of: fn(i64) -> i64| Arc::new(places.iter().map(|&at| of(at as i64)).collect::<Int64Array>());
+        let texts = |of: fn(usize) -> String| Arc::new(StringArray::from_iter_values(places.iter().copied().map(of)));
+        match self {
+            Self::Integer => vec![("id".into(), numbers(|place| place + 1))],
+            Self::Uuid => vec![("id".into(), texts(uuid))],
+            Self::Composite => vec![
+                ("region".into(), texts(|place| format!("region-{}", place % 16))),
+                ("id".into(), numbers(|place| place / 16 + 1)),
+            ],
+        }
+    }
+}
+
+fn uuid(place: usize) -> String {
+    uuid::Builder::from_random_bytes(Rng::with_seed(place as u64).u128(..).to_be_bytes()).into_uuid().to_string()
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Totals {
     pub rows: u64,
@@ -74,6 +105,7 @@ pub struct Customers {
     cities: Vec<String>,
     domains: Vec<String>,
     columns: usize,
+    key: KeyKind,
     time_micros: Option<i64>,
 }
 
@@ -101,7 +133,12 @@ impl Customers {
         let mut random = Rng::with_seed(42);
         let [first_names, last_names, cities, domains] = [(1000, 2..=3), (5000, 3..=4), (200, 3..=5), (20, 2..=3)]
             .map(|(count, syllables)| words(&mut random, count, syllables));
-        Self { random, all: Vec::new(), first_names, last_names, cities, domains, columns, time_micros: None }
+        let (all, key) = (Vec::new(), KeyKind::Integer);
+        Self { random, all, first_names, last_names, cities, domains, columns, key, time_micros: None }
+    }
+
+    pub fn keyed_by(self, key: KeyKind) -> Self {
+        Self { key, ..self }
     }
 
     /// Adds customers, and returns where they are.
@@ -175,10 +212,9 @@ impl Customers {
         }
     }
 
-    /// The ids with the most versions, and how many.
-    pub fn busiest(&self, count: usize) -> Vec<(i64, usize)> {
-        let mut all: Vec<_> =
-            self.present().map(|place| (place as i64 + 1, usize::from(self.all[place].versions))).collect();
+    /// Where the customers with the most versions are, and how many they have.
+    pub fn busiest(&self, count: usize) -> Vec<(usize, usize)> {
+        let mut all: Vec<_> = self.present().map(|place| (place, usize::from(self.all[place].versions))).collect();
         all.sort_by_key(|&(_, versions)| std::cmp::Reverse(versions));
         all.truncate(count);
         all
@@ -194,8 +230,8 @@ impl Customers {
         let email = |id, c: &Customer| {
             format!("{}.{}{id}@{}.example", names(c).0, names(c).1, self.domains[usize::from(c.domain)]).to_lowercase()
         };
-        let mut columns: Vec<(String, ArrayRef)> = vec![
-            ("id".into(), Arc::new(Int64Array::from_iter_values(rows().map(|(id, _)| id as i64)))),
+        let mut columns = self.key.columns(places);
+        columns.extend([
             ("name".into(), text(&|_, c| format!("{} {}", names(c).0, names(c).1))),
             ("email".into(), text(&email)),
             ("city".into(), text(&|_, c| self.cities[usize::from(c.city)].clone())),
@@ -206,7 +242,7 @@ impl Customers {
             ),
             ("joined".into(), Arc::new(Date32Array::from_iter_values(rows().map(|(_, c)| c.joined_day)))),
             ("active".into(), Arc::new(rows().map(|(_, c)| Some(c.is_active)).collect::<BooleanArray>())),
-        ];
+        ]);
         if let Some(micros) = self.time_micros {
             columns.push((
                 "changed".into(),

@@ -129,7 +129,7 @@ fn measure<E: Engine>(keys: u32) -> Result<BTreeMap<usize, f64>> {
         {
             puts.extend(subject.each(1000, Subject::put_any)?);
         }
-        heap = heap.max(crate::tables::command::heap_megabytes(std::process::id()).unwrap_or(f64::NAN));
+        heap = heap.max(crate::command::heap_megabytes(std::process::id()).unwrap_or(f64::NAN));
     }
     figures.extend([(2, mean(&puts)), (3, quantile(puts, 0.99)), (9, heap)]);
     let mut gets = Vec::new();

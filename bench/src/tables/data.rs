@@ -4,57 +4,78 @@ use std::fs::File;
 use std::path::Path;
 
 use lalian::Batches;
+use lalian::arrow_array::RecordBatch;
 use lalian_io::{Format, Output};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::Serialize;
 
+use super::Args;
 use crate::Result;
-use crate::workload::{BASE_COLUMNS, Customers, Skew, Totals};
+use crate::workload::{Customers, KeyKind, Skew, Totals};
 
 pub const ROUNDS: usize = 10;
 
+/// The value of each key column, by its name.
+pub type Key = serde_json::Map<String, serde_json::Value>;
+
 #[derive(Serialize)]
 pub struct Answers {
-    /// After each load, in order.
+    /// The first load, the upserts, the snapshot, and an upsert of which half is unchanged.
+    pub loads: Vec<String>,
+    /// After each load.
     pub totals: Vec<Totals>,
-    pub keys: Vec<i64>,
-    pub busiest: Vec<(i64, usize)>,
+    pub keys: Vec<Key>,
+    /// The keys with the most versions, and how many.
+    pub busiest: Vec<(Key, usize)>,
 }
 
-pub fn round_file(round: usize) -> String {
-    format!("round_{round:02}.parquet")
-}
-
-/// A first load, ten upserts of which 80% are updates, a snapshot, and an upsert of which half is unchanged.
-pub fn generate(folder: &Path, rows: usize, upsert_rows: usize) -> Result<Answers> {
-    let (mut customers, mut totals) = (Customers::new(BASE_COLUMNS), Vec::new());
+pub fn generate(folder: &Path, args: &Args) -> Result<Answers> {
+    let (rows, upsert_rows) = (args.rows as usize, args.upsert_rows.unwrap_or(args.rows / 100) as usize);
+    let (mut customers, mut loads, mut totals) =
+        (Customers::new(args.columns as usize).keyed_by(args.key), Vec::new(), Vec::new());
     let mut write = |name: &str, change: &dyn Fn(&mut Customers) -> Vec<usize>| {
-        let places = change(&mut customers);
+        let (places, parquet) = (change(&mut customers), folder.join(name).with_extension("parquet"));
+        customers.write_parquet(places, &parquet)?;
+        if args.csv || loads.is_empty() {
+            copy_as_csv(&parquet)?;
+        }
+        loads.push(format!("{name}.{}", if args.csv { "csv" } else { "parquet" }));
         totals.push(customers.totals());
-        customers.write_parquet(places, &folder.join(name))
+        Result::Ok(())
     };
-    write("initial.parquet", &|customers| customers.insert(rows))?;
-    (1..=ROUNDS).try_for_each(|round| {
-        write(&round_file(round), &|customers| customers.round(upsert_rows, 0.8, Skew::Uniform))
-    })?;
-    write("snapshot.parquet", &Customers::snapshot)?;
-    write("half_unchanged.parquet", &|customers| {
+    write("initial", &|customers| customers.insert(rows))?;
+    for round in 1..=ROUNDS {
+        write(&format!("round_{round:02}"), &|customers| customers.round(upsert_rows, 0.8, Skew::Uniform))?;
+    }
+    write("snapshot", &Customers::snapshot)?;
+    write("half_unchanged", &|customers| {
         let places = customers.choose(upsert_rows, Skew::Uniform);
         customers.update(&places[..upsert_rows / 2]);
         places
     })?;
 
-    let initial = ParquetRecordBatchReaderBuilder::try_new(File::open(folder.join("initial.parquet"))?)?;
-    let (schema, csv) = (initial.schema().clone(), File::create(folder.join("initial.csv"))?);
-    Output::new(Format::Csv).write(
-        Batches::new(schema, initial.with_batch_size(8192).build()?.map(|batch| Ok(batch?))),
-        &csv,
-        "initial.csv",
-    )?;
-    csv.sync_all()?;
-
-    let keys = customers.choose(200, Skew::Uniform).into_iter().map(|place| place as i64 + 1).collect();
-    let answers = Answers { totals, keys, busiest: customers.busiest(20) };
+    let keys = keys_at(args.key, &customers.choose(200, Skew::Uniform))?;
+    let (busiest, versions): (Vec<_>, Vec<_>) = customers.busiest(20).into_iter().unzip();
+    let answers =
+        Answers { loads, totals, keys, busiest: keys_at(args.key, &busiest)?.into_iter().zip(versions).collect() };
     std::fs::write(folder.join("answers.json"), serde_json::to_vec(&answers)?)?;
     Ok(answers)
+}
+
+fn keys_at(kind: KeyKind, places: &[usize]) -> Result<Vec<Key>> {
+    let mut lines = Vec::new();
+    Output::new(Format::JsonLines).write(
+        RecordBatch::try_from_iter(kind.columns(places))?.into(),
+        &mut lines,
+        "keys",
+    )?;
+    Ok(serde_json::Deserializer::from_slice(&lines).into_iter().collect::<serde_json::Result<_>>()?)
+}
+
+fn copy_as_csv(parquet: &Path) -> Result<()> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(parquet)?)?;
+    let (schema, csv) = (reader.schema().clone(), File::create(parquet.with_extension("csv"))?);
+    let batches = Batches::new(schema, reader.with_batch_size(8192).build()?.map(|batch| Ok(batch?)));
+    Output::new(Format::Csv).write(batches, &csv, "a CSV file")?;
+    Ok(csv.sync_all()?)
 }

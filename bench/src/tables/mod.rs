@@ -1,21 +1,19 @@
-//! The table workload on Lalian and on DuckDB. Our writes are timed as whole commands, and our reads in the library.
+//! The table workload on Lalian and its peers. Our writes are timed as whole commands, and our reads in the library.
 
-pub mod command;
 mod data;
-pub mod duckdb;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use lalian::{HistoryOptions, Mode, Table};
+use lalian::{HistoryOptions, Mode, Table, Value};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use self::command::Lalian;
-use self::data::{Answers, ROUNDS};
+use self::data::{Answers, Key, ROUNDS};
 use crate::Result;
+use crate::command::Lalian;
 use crate::measure::{disk_use, ensure, figure, markdown, mean, median_ms, quantile, scan, scratch};
-use crate::workload::{BASE_COLUMNS, Totals};
+use crate::peers::{self, Figures};
+use crate::workload::{BASE_COLUMNS, KeyKind, Totals};
 
 const SCANS: usize = 7;
 
@@ -27,20 +25,44 @@ pub struct Args {
     /// The rows of each upsert [default: a hundredth of --rows]
     #[arg(long)]
     upsert_rows: Option<u64>,
+    /// The kind of key
+    #[arg(long, value_enum, default_value = "integer")]
+    key: KeyKind,
+    /// The columns of the table
+    #[arg(long, default_value_t = BASE_COLUMNS as u64, value_parser = clap::value_parser!(u64).range(BASE_COLUMNS as u64..))]
+    columns: u64,
+    /// Give every load as CSV, and not as Parquet
+    #[arg(long)]
+    csv: bool,
     /// The modes to run
     #[arg(long, default_value = "mow", value_delimiter = ',')]
     modes: Vec<Mode>,
     /// Run everything this many times, in turns, and report the medians
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     runs: u64,
-    /// Leave out DuckDB
-    #[arg(long)]
-    alone: bool,
+    /// The peers to run. Ratios are against the first, and a bare --peers runs none
+    #[arg(long, value_enum, default_value = "duckdb", value_delimiter = ',', num_args = 0..)]
+    peers: Vec<Peer>,
 }
 
-type Figures = BTreeMap<String, f64>;
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Peer {
+    Duckdb,
+    Delta,
+    Lance,
+}
 
-/// Each line of the report: its name, our figure, and DuckDB's to hold it against.
+impl Peer {
+    fn name_and_script(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Duckdb => ("DuckDB", "duckdb_scd2.py"),
+            Self::Delta => ("delta-rs", "delta_merge.py"),
+            Self::Lance => ("Lance", "lance_merge.py"),
+        }
+    }
+}
+
+/// Each line of the report: its name, our figure, and a peer's to hold it against.
 const LINES: [(&str, &str, &str); 14] = [
     ("First load, ms", "load", "load"),
     ("First load from CSV, ms", "csv", ""),
@@ -61,15 +83,16 @@ const LINES: [(&str, &str, &str); 14] = [
 pub fn run(args: &Args) -> Result<()> {
     let (lalian, folder) = (Lalian::build()?, scratch()?);
     eprintln!("writing the workload");
-    let answers =
-        data::generate(folder.path(), args.rows as usize, args.upsert_rows.unwrap_or(args.rows / 100) as usize)?;
-    let (mut peer_runs, mut own_runs, mut peer_name) = (Vec::new(), vec![Vec::new(); args.modes.len()], String::new());
+    let answers = data::generate(folder.path(), args)?;
+    let mut peer_runs = vec![(String::new(), Vec::new()); args.peers.len()];
+    let mut own_runs = vec![Vec::new(); args.modes.len()];
     for run in 1..=args.runs {
-        if !args.alone {
-            eprintln!("run {run} of {}: DuckDB", args.runs);
-            let report = duckdb::run("duckdb_scd2.py", folder.path())?;
-            peer_name = format!("DuckDB {}", report.version);
-            peer_runs.push(report.figures);
+        for (peer, (title, runs)) in args.peers.iter().zip(&mut peer_runs) {
+            let (name, script) = peer.name_and_script();
+            eprintln!("run {run} of {}: {name}", args.runs);
+            let report = peers::run(script, folder.path())?;
+            *title = format!("{name} {}", report.version);
+            runs.push(report.figures);
         }
         for (&mode, runs) in args.modes.iter().zip(&mut own_runs) {
             eprintln!("run {run} of {}: {mode}", args.runs);
@@ -79,15 +102,19 @@ pub fn run(args: &Args) -> Result<()> {
     let median =
         |runs: &[Figures], name: &str| quantile(runs.iter().filter_map(|run| run.get(name).copied()).collect(), 0.5);
     let row = |(title, own, peer): (&str, &str, &str)| {
-        let theirs = median(&peer_runs, peer);
-        let cell = |runs: &Vec<Figures>| match median(runs, own) {
-            ours if theirs.is_finite() => format!("{} ({:.2}×)", figure(ours), theirs / ours),
-            ours => figure(ours),
+        let theirs: Vec<f64> = peer_runs.iter().map(|(_, runs)| median(runs, peer)).collect();
+        let cell = |runs: &Vec<Figures>| match (median(runs, own), theirs.first()) {
+            (ours, Some(first)) if first.is_finite() => format!("{} ({:.2}×)", figure(ours), first / ours),
+            (ours, _) => figure(ours),
         };
-        [title.to_owned(), figure(theirs)].into_iter().chain(own_runs.iter().map(cell)).collect()
+        [title.to_owned()]
+            .into_iter()
+            .chain(theirs.iter().copied().map(figure))
+            .chain(own_runs.iter().map(cell))
+            .collect()
     };
-    let header = [format!("{} rows", args.rows), peer_name].into_iter().chain(args.modes.iter().map(Mode::to_string));
-    print!("{}", markdown(header.collect(), LINES.map(row)));
+    let header = [format!("{} rows", args.rows)].into_iter().chain(peer_runs.iter().map(|(title, _)| title.clone()));
+    print!("{}", markdown(header.chain(args.modes.iter().map(Mode::to_string)).collect(), LINES.map(row)));
     Ok(())
 }
 
@@ -95,15 +122,16 @@ fn measure(lalian: &Lalian, data: &Path, answers: &Answers, mode: Mode) -> Resul
     let (folder, mut figures) = (scratch()?, Figures::new());
     let mut note = |name: &str, value: f64| figures.insert(name.to_owned(), value);
     let (path, mode_name) = (folder.path().join("customers"), mode.to_string());
-    let create = ["--key", "id", "--mode", &mode_name];
+    let key = answers.keys[0].keys().cloned().collect::<Vec<_>>().join(",");
+    let (create, load_file) = (["--key", &key, "--mode", &mode_name], |load: usize| data.join(&answers.loads[load]));
     note("csv", lalian.write("sync", &path, &data.join("initial.csv"), &create)?.ms);
     ensure(Totals::of(&scan(&Table::open(&path)?.snapshot()?)?) == answers.totals[0], "the CSV file loaded wrongly")?;
     std::fs::remove_dir_all(&path)?;
 
-    let load = lalian.write("sync", &path, &data.join("initial.parquet"), &create)?;
+    let load = lalian.write("sync", &path, &load_file(0), &create)?;
     note("load", load.ms);
     note("load_heap", load.heap_megabytes);
-    let upsert = |round: usize| Ok(lalian.write("upsert", &path, &data.join(data::round_file(round)), &[])?.ms);
+    let upsert = |round: usize| Ok(lalian.write("upsert", &path, &load_file(round), &[])?.ms);
     note("upsert", mean(&(1..=ROUNDS).map(upsert).collect::<Result<Vec<_>>>()?));
 
     let table = Table::open(&path)?;
@@ -113,23 +141,24 @@ fn measure(lalian: &Lalian, data: &Path, answers: &Answers, mode: Mode) -> Resul
         note(name, median_ms(0..SCANS, read, |_, batches| Totals::of(&batches) == answers.totals[round])?);
     }
     if mode != Mode::CopyOnWrite {
-        let stored_rows = table.snapshot()?.storage()?.stored_rows;
+        let (stored_rows, width) = (table.snapshot()?.storage()?.stored_rows, table.schema()?.columns().count());
         note(
             "plain_scan",
-            median_ms(0..SCANS, |_| plain_scan(&path), |_, batches| Totals::of(&batches).rows == stored_rows)?,
+            median_ms(0..SCANS, |_| plain_scan(&path, width), |_, batches| Totals::of(&batches).rows == stored_rows)?,
         );
     }
 
-    let sync = lalian.write("sync", &path, &data.join("snapshot.parquet"), &[])?;
+    let sync = lalian.write("sync", &path, &load_file(ROUNDS + 1), &[])?;
     note("sync", sync.ms);
     note("sync_heap", sync.heap_megabytes);
-    note("half_unchanged", lalian.write("upsert", &path, &data.join("half_unchanged.parquet"), &[])?.ms);
+    note("half_unchanged", lalian.write("upsert", &path, &load_file(ROUNDS + 2), &[])?.ms);
 
     // A new handle, so that no page is in its cache.
     let table = Table::open(&path)?;
-    note("get", median_ms(&answers.keys, |&&key| Ok(table.snapshot()?.get([key])?), |_, row| row.is_some())?);
-    let history =
-        |&&(key, _): &&(i64, usize)| Ok(table.snapshot()?.history(&HistoryOptions::new().key([key]))?.concat()?);
+    note("get", median_ms(&answers.keys, |key| Ok(table.snapshot()?.get(values_of(key))?), |_, row| row.is_some())?);
+    let history = |(key, _): &&(Key, usize)| {
+        Ok(table.snapshot()?.history(&HistoryOptions::new().key(values_of(key)))?.concat()?)
+    };
     note("history", median_ms(&answers.busiest, history, |(_, versions), rows| rows.num_rows() == *versions)?);
     table.compact_full()?;
     ensure(Some(&Totals::of(&scan(&table.snapshot()?)?)) == answers.totals.last(), "the last state is wrong")?;
@@ -137,8 +166,12 @@ fn measure(lalian: &Lalian, data: &Path, answers: &Answers, mode: Mode) -> Resul
     Ok(figures)
 }
 
+fn values_of(key: &Key) -> impl Iterator<Item = Value> {
+    key.values().map(|part| part.as_i64().map_or_else(|| part.as_str().unwrap_or_default().into(), Value::from))
+}
+
 /// The user's columns of every segment, through the parquet crate alone, on every core.
-fn plain_scan(table: &Path) -> Result<Vec<lalian::arrow_array::RecordBatch>> {
+fn plain_scan(table: &Path, width: usize) -> Result<Vec<lalian::arrow_array::RecordBatch>> {
     let mut files: Vec<_> = table.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
     files.retain(|path| path.extension().is_some_and(|extension| extension == "parquet"));
     let files = std::sync::Mutex::new(files);
@@ -147,7 +180,7 @@ fn plain_scan(table: &Path) -> Result<Vec<lalian::arrow_array::RecordBatch>> {
         while let Some(path) = files.lock().ok().and_then(|mut files| files.pop()) {
             let bytes = lalian::fs::Filesystem::map(&lalian::fs::Disk, &path)?;
             let reader = ParquetRecordBatchReaderBuilder::try_new(bytes)?;
-            let columns = ProjectionMask::roots(reader.parquet_schema(), 0..BASE_COLUMNS);
+            let columns = ProjectionMask::roots(reader.parquet_schema(), 0..width);
             batches.extend(
                 reader
                     .with_projection(columns)

@@ -1,11 +1,13 @@
-//! Installs DuckDB in a virtual environment, and runs one of the scripts in `peers/` on it.
+//! Installs the peers in a virtual environment, and runs one of the scripts in `bench/peers` there.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use super::Figures;
 use crate::Result;
 use crate::measure::{build_folder, output_of, workspace};
+
+pub type Figures = BTreeMap<String, f64>;
 
 #[derive(serde::Deserialize)]
 pub struct Report {
