@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -108,3 +109,5 @@ def run(start: Callable[[Workload, int], Peer]) -> None:
         workload = Workload(data)
         peer = start(workload, threads)
         print(json.dumps({"version": peer.version, "figures": _measure(peer, workload)}))
+    # So that no later measurement pays for writing back what this one left unsynced.
+    os.sync()

@@ -16,6 +16,7 @@ const MAGIC: Magic = *b"LALC";
 /// What a commit did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+// Stored by place, so new ones go last.
 pub enum Operation {
     /// Inserted, updated or deleted the given rows.
     Upsert,
@@ -39,7 +40,17 @@ pub enum Operation {
 
 impl std::fmt::Display for Operation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(match self {
+            Self::Upsert => "upsert",
+            Self::Sync => "sync",
+            Self::Delete => "delete",
+            Self::Restore => "restore",
+            Self::Import => "import",
+            Self::Alter => "alter",
+            Self::Rollback => "rollback",
+            Self::Expire => "expire",
+            Self::Purge => "purge",
+        })
     }
 }
 
@@ -239,7 +250,8 @@ impl CommitList {
     pub fn get(&self, version: Version) -> Result<CommitRecord> {
         let (place, starts) = (self.place(version)?, &self.header.record_starts);
         let range = starts.get(&self.file, place)? as usize..starts.get(&self.file, place + 1)? as usize;
-        postcard::from_bytes(self.file.get(self.header.records.part(range))?).map_err(|error| self.file.damaged(error))
+        envelope::decode_whole(self.file.get(self.header.records.part(range))?)
+            .map_err(|error| self.file.damaged(error))
     }
 
     /// The [`CommitRecord::time`] of one of its commits.

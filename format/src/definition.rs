@@ -7,6 +7,7 @@ use crate::{ColumnType, FieldId};
 /// How a table finds the current row of a key. Every mode gives the same answers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+// Stored by place, so new ones go last.
 pub enum Mode {
     /// `mow`: a write marks the rows that it replaces, so that a read needs no merge.
     #[default]

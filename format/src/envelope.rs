@@ -45,9 +45,17 @@ pub(crate) fn preamble(magic: Magic) -> Vec<u8> {
 pub(crate) fn check_preamble(file: &Path, magic: Magic, bytes: &[u8]) -> Result<()> {
     let version = bytes.strip_prefix(&magic).and_then(|rest| rest.first_chunk());
     match version.map(|version| u32::from_le_bytes(*version)) {
-        Some(FORMAT_VERSION) => Ok(()),
+        Some(1..=FORMAT_VERSION) => Ok(()),
         Some(found) if found > FORMAT_VERSION => Err(Error::Newer { file: file.into(), found }),
         _ => Err(Error::damaged(file, "it does not begin as a Lalian file of its kind does")),
+    }
+}
+
+/// Bytes left over would be fields that this release does not know, and would drop when it next wrote them.
+pub(crate) fn decode_whole<T: DeserializeOwned>(bytes: &[u8]) -> std::result::Result<T, String> {
+    match postcard::take_from_bytes(bytes).map_err(|error| error.to_string())? {
+        (value, []) => Ok(value),
+        (_, rest) => Err(format!("{} bytes follow the end of a record", rest.len())),
     }
 }
 
@@ -79,14 +87,19 @@ impl EnvelopeWriter {
 }
 
 pub(crate) fn open<H: DeserializeOwned>(file: Arc<Path>, magic: Magic, mut bytes: Bytes) -> Result<(H, Checked)> {
-    check_preamble(&file, magic, &bytes)?;
+    let preamble = check_preamble(&file, magic, &bytes);
+    if matches!(preamble, Err(Error::Damaged { .. })) {
+        preamble.clone()?;
+    }
     let blocks = bytes.len().div_ceil(BLOCK_BYTES + CHECKSUM_BYTES);
     let checksums = bytes.split_off(bytes.len() - blocks * CHECKSUM_BYTES);
     let body = Checked::new(file, bytes, checksums)?;
+    // Every version keeps this frame, so a damaged version number does not pass for a newer one.
+    body.get(0..PREAMBLE_BYTES).and(preamble)?;
     let header_end = body.len() - 4;
     let header_len = body.get(header_end..body.len())?.first_chunk().map_or(0, |len| u32::from_le_bytes(*len));
     let header = body.get(header_end.saturating_sub(header_len as usize)..header_end)?;
-    let header = postcard::from_bytes(header).map_err(|error| body.damaged(error))?;
+    let header = decode_whole(header).map_err(|cause| body.damaged(cause))?;
     Ok((header, body))
 }
 
@@ -125,6 +138,9 @@ pub(crate) mod tests {
     fn newer_format_is_refused_by_name() {
         let mut bytes = sample();
         bytes[4] = 9;
+        assert!(matches!(read_whole(bytes.clone()), Err(Error::Damaged { .. })));
+        bytes.truncate(bytes.len() - 3 * CHECKSUM_BYTES);
+        bytes.extend(checksums(&bytes));
         assert!(read_whole(bytes).unwrap_err().to_string().contains("format version 9"));
     }
 }

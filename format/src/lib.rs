@@ -1,7 +1,8 @@
 //! The bytes that a Lalian table keeps on disk. `docs/format.md` gives the layouts.
 //!
 //! This crate turns values into bytes and back. It opens no file, starts no thread and holds no policy.
-//! Its interface serves the `lalian` crate alone, and may change in any release.
+//! Its interface serves the `lalian` crate alone, and may change in any release, apart from the three types
+//! that it exports again: `ColumnType`, `Mode` and `Operation`.
 
 mod bloom;
 mod checked;

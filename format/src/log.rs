@@ -123,7 +123,7 @@ pub fn decode(path: &Path, log: LogId, mut offset: u64, mut bytes: &[u8], sealed
         && let Some((payload, rest)) = bytes[FRAME_BYTES..].split_at_checked(frame.payload_len)
         && crc32fast::hash(payload) == frame.payload_checksum
     {
-        records.push(postcard::from_bytes(payload).map_err(|error| Error::damaged(path, error))?);
+        records.push(envelope::decode_whole(payload).map_err(|error| Error::damaged(path, error))?);
         (offset, bytes) = (offset + (FRAME_BYTES + payload.len()) as u64, rest);
     }
     let torn = bytes.chunks(4096).any(|chunk| chunk.iter().fold(0, |seen, byte| seen | byte) != 0);

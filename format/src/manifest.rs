@@ -50,6 +50,8 @@ pub struct SmallCommit {
 /// Everything in a manifest but its segments.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
+    /// Random, to tell the table from another that takes its place.
+    pub table_id: u64,
     /// The table's columns and settings.
     pub definition: Definition,
     /// The last commit.

@@ -149,6 +149,11 @@ impl ColumnType {
         matches!(self, Self::List(_) | Self::Struct(_))
     }
 
+    /// Whether it is `float32` or `float64`.
+    pub fn is_float(&self) -> bool {
+        matches!(self, Self::Float32 | Self::Float64)
+    }
+
     /// Whether a key column may have this type.
     pub fn can_be_key(&self) -> bool {
         !self.is_nested() && !matches!(self, Self::Float32 | Self::Float64 | Self::Time)

@@ -97,7 +97,7 @@ pub fn load(bytes: &[u8], read: ReadOptions) {
         let disk = Arc::new(SimulatedDisk::new(Machine::new(0)));
         let options = Options::new().filesystem(disk).background(false).threads(1).memory_bytes(1 << 20);
         let write = lalian::WriteOptions::new().allow_missing(true).dry_run(true);
-        let load = Load::upsert([FILE.path()]).table(spec.key(["id"])).read(read.clone()).options(options).write(write);
-        assert_is_not_internal(load.run(TABLE, |_, _| ()));
+        let load = Load::upsert([FILE.path()]).spec(spec.key(["id"])).read(read.clone()).options(options).write(write);
+        assert_is_not_internal(load.run(TABLE, |_, _| Ok(())));
     }
 }

@@ -74,8 +74,8 @@ impl Loads {
             Self::Files { files, key, are_snapshots } => {
                 drop(open);
                 let load = if *are_snapshots { Load::sync([&files[load]]) } else { Load::upsert([&files[load]]) };
-                let load = load.table(TableSpec::new().key(key).mode(mode)).options(options.clone());
-                Ok(load.write(write.max_delete_percent(100.0)).run(path, |_, _| {})?)
+                let load = load.spec(TableSpec::new().key(key).mode(mode)).options(options.clone());
+                Ok(load.write(write.max_delete_percent(100.0)).run(path, |_, _| Ok(()))?)
             }
         }
     }

@@ -3,7 +3,7 @@
 use lalian::{Error, ErrorKind};
 
 use crate::args::{Command, SyncArgs, UpsertArgs};
-use crate::print::tell;
+use crate::print::{for_shell, tell};
 
 pub(crate) enum Failure {
     Refused(Error),
@@ -35,14 +35,6 @@ impl Failure {
                 3
             }
         }
-    }
-}
-
-/// Text as it is typed into a shell.
-pub(crate) fn for_shell(text: &str) -> String {
-    match text.chars().all(|c| c.is_alphanumeric() || "_-./+=:@".contains(c)) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }
 

@@ -2,20 +2,13 @@
 
 use crate::args::InfoArgs;
 use crate::failure::Failure;
-use crate::print::{counted, grouped, say, say_raw};
+use crate::print::{answer, counted, grouped, say, size};
 use crate::read::present;
-
-pub(crate) fn size(bytes: u64) -> String {
-    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
-    let unit = units.into_iter().find(|(unit, _)| bytes as f64 >= *unit);
-    unit.map_or(format!("{bytes} bytes"), |(unit, name)| format!("{:.1} {name}", bytes as f64 / unit))
-}
 
 pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
     let now = present(&args.table)?;
     if args.json {
-        say_raw(format!("{}\n", lalian_io::describe(&now)?).as_bytes());
-        return Ok(());
+        return Ok(answer(format!("{}\n", lalian_io::internal::describe(&now)?).as_bytes())?);
     }
     let (schema, storage, rows) = (now.schema(), now.storage()?, now.count()?);
     let (rowsets, history) = (counted(storage.rowsets, "rowset"), grouped(storage.history_segments));

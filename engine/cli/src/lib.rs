@@ -1,4 +1,4 @@
-//! The `lalian` command: arguments and printing only.
+//! The `lalian` command: arguments and printing only. It is a library only so that the Python package can hold it.
 
 mod args;
 mod failure;
@@ -15,10 +15,13 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
 
+use lalian::internal::guarded;
+
 use crate::args::{Cli, Command};
 use crate::failure::Failure;
 
 /// Runs the command line `args`, whose first item is the program, and returns its exit status.
+#[doc(hidden)]
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     let command = match Cli::try_parse_from(args) {
         Ok(cli) => cli.command,
@@ -31,7 +34,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    let outcome = lalian::pipeline::guarded(|| Ok(dispatch(&command))).unwrap_or_else(|error| Err(error.into()));
+    let outcome = guarded(|| Ok(dispatch(&command))).unwrap_or_else(|error| Err(error.into()));
     progress::clear();
     outcome.map_or_else(|failure| failure.report(&command), |()| 0)
 }
@@ -65,8 +68,7 @@ fn dispatch(command: &Command) -> Result<(), Failure> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "lalian", &mut script);
-            print::say_raw(&script);
-            Ok(())
+            Ok(print::answer(&script)?)
         }
     }
 }

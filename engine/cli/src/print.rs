@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use lalian::{Batches, TableSchema};
-use lalian_io::{Format, Output, escape_controls};
+use lalian_io::internal::escape_controls;
+use lalian_io::{Format, Output};
 
 use crate::args::OutputArgs;
 use crate::failure::Failure;
@@ -16,20 +17,34 @@ pub(crate) fn tell(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", escape_controls(&message.to_string()));
 }
 
-/// One line on standard output.
+/// One line on standard output about work that is done, and stands even if no one can be told.
 pub(crate) fn say(line: impl Display) {
     say_raw(format!("{}\n", escape_controls(&line.to_string())).as_bytes());
 }
 
 pub(crate) fn say_raw(bytes: &[u8]) {
+    let _ = answer(bytes);
+}
+
+/// What the command was run for. A reader that went away is no failure.
+pub(crate) fn answer(bytes: &[u8]) -> lalian::Result<()> {
     progress::clear();
-    let _ = std::io::stdout().write_all(bytes);
+    match std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush()) {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(lalian::Error::io("write", "standard output".as_ref(), &cause))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl OutputArgs {
+    pub(crate) fn goes_to_terminal(&self) -> bool {
+        self.output.is_none() && std::io::stdout().is_terminal()
+    }
+
     /// `compared` is the table, if each row is to be read against the one before.
     pub(crate) fn output(&self, compared: Option<&TableSchema>) -> Result<Output, Failure> {
-        let to_terminal = self.output.is_none() && std::io::stdout().is_terminal();
+        let to_terminal = self.goes_to_terminal();
         let format = match (self.format, &self.output) {
             (Some(format), _) if format.is_binary() && to_terminal => {
                 return Err(Failure::Usage(
@@ -82,4 +97,18 @@ pub(crate) fn grouped(number: u64) -> String {
 
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let unit = units.into_iter().find(|(unit, _)| bytes as f64 >= *unit);
+    unit.map_or(format!("{bytes} bytes"), |(unit, name)| format!("{:.1} {name}", bytes as f64 / unit))
+}
+
+/// Text as it is typed into a shell.
+pub(crate) fn for_shell(text: &str) -> String {
+    match text.chars().all(|c| c.is_alphanumeric() || "_-./+=:@".contains(c)) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
 }

@@ -6,13 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use lalian::arrow_array::RecordBatch;
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use lalian::{Batches, HistoryOptions, JoinOptions, Options, ScanOptions, Snapshot, Table};
-use lalian_io::{Format, commit_rows, join_file};
+use lalian_io::internal::commit_rows;
+use lalian_io::{Format, join_file};
 
 use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, ShapeArgs, SnapshotArgs};
 use crate::failure::Failure;
-use crate::print::{counted, tell, to_stdout};
+use crate::print::{counted, say, tell, to_stdout};
+use crate::report::summary;
 
 pub(crate) fn present(table: &Path) -> lalian::Result<Snapshot> {
     Table::open(table)?.snapshot()
@@ -58,7 +60,7 @@ pub(crate) fn diff(args: &DiffArgs) -> Result<(), Failure> {
     let now = present(&args.table)?;
     let from = SnapshotArgs { as_of: args.from.clone(), version: args.from_version }.apply(&now)?;
     let to = SnapshotArgs { as_of: args.to.clone(), version: args.to_version }.apply(&now)?;
-    args.output.write(to.diff(&from)?, Some(now.schema()))
+    args.output.write(to.diff_from(&from)?, Some(now.schema()))
 }
 
 pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
@@ -106,5 +108,15 @@ pub(crate) fn join(args: &JoinArgs) -> Result<(), Failure> {
 
 pub(crate) fn log(args: &LogArgs) -> Result<(), Failure> {
     let now = present(&args.table)?;
-    args.output.write(commit_rows(now.commits(), now.schema().timezone())?, None)
+    if args.output.format.is_some() || !args.output.goes_to_terminal() {
+        return args.output.write(commit_rows(now.log(), now.schema().timezone())?, None);
+    }
+    // As a table it has too many columns for a screen.
+    for commit in now.log() {
+        let commit = commit?;
+        let label = commit.label().map(|label| format!(", label {}", quoted(label)));
+        let meta = commit.meta().iter().map(|(name, text)| format!(", {name} {}", quoted(text)));
+        say(summary(&commit, now.schema().timezone())? + &label.into_iter().chain(meta).collect::<String>());
+    }
+    Ok(())
 }

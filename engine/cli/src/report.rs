@@ -1,13 +1,13 @@
 //! What the command says of a commit.
 
 use lalian::arrow_array::RecordBatch;
-use lalian::text::{Printer, quoted};
+use lalian::internal::{Printer, quoted};
 use lalian::{Commit, Operation, Table};
-use lalian_io::{Format, Output, commit_rows};
+use lalian_io::internal::commit_rows;
+use lalian_io::{Format, Output};
 
 use crate::args::CommitArgs;
-use crate::failure::for_shell;
-use crate::print::{counted, grouped, say, tell, to_stdout};
+use crate::print::{counted, for_shell, grouped, say, tell, to_stdout};
 
 fn time_of(row: &RecordBatch) -> lalian::Result<String> {
     let mut text = Vec::new();
@@ -15,7 +15,9 @@ fn time_of(row: &RecordBatch) -> lalian::Result<String> {
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-fn summary(commit: &Commit, at: &str) -> String {
+/// One line for people.
+pub(crate) fn summary(commit: &Commit, timezone: &str) -> lalian::Result<String> {
+    let at = time_of(&commit_rows([Ok(commit.clone())].into_iter(), timezone)?.concat()?)?;
     let mut line = format!("version {}: {}", commit.version(), commit.operation());
     match commit.operation() {
         Operation::Alter | Operation::Rollback => {}
@@ -37,7 +39,7 @@ fn summary(commit: &Commit, at: &str) -> String {
     ];
     let shown =
         counts.into_iter().filter_map(|(count, what)| Some(format!("{} {what}", grouped(count.filter(|&n| n > 0)?))));
-    [line].into_iter().chain(shown).collect::<Vec<_>>().join(", ")
+    Ok([line].into_iter().chain(shown).collect::<Vec<_>>().join(", "))
 }
 
 /// The commit has landed, so a failure to say so is only a warning.
@@ -57,7 +59,7 @@ pub(crate) fn report(commit: &Commit, table: &Table, args: &CommitArgs) {
             false => say(format_args!(
                 "{}{}",
                 if args.dry_run { "dry run of " } else { "" },
-                summary(commit, &time_of(&rows()?.concat()?)?)
+                summary(commit, table.schema()?.timezone())?
             )),
         }
         if args.dry_run {

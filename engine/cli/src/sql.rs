@@ -32,7 +32,7 @@ pub(crate) fn sql(args: &SqlArgs) -> Result<(), Failure> {
             Err(Error::invalid("-o holds the rows of one query, and this is a second"))
         }
         Outcome::Rows(rows) => args.output.write_as(&output, rows),
-        Outcome::Commit(commit, table) => {
+        Outcome::Commit { commit, table, .. } => {
             crate::write::after_commit(&commit, &table, &args.commit);
             crate::write::close(table);
             Ok(())

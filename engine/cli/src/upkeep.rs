@@ -1,13 +1,13 @@
 //! The commands that tend a table.
 
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use lalian::{Alteration, ColumnType, Error, ErrorKind, HistoryOptions, Storage};
 
 use crate::args::{
     AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PublishArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs,
 };
 use crate::failure::Failure;
-use crate::info::size;
+use crate::print::size;
 use crate::print::{counted, say, tell};
 use crate::progress;
 use crate::read::present;

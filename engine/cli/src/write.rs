@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use lalian::{Commit, ImportOptions, Rows, Table, WriteOptions};
 use lalian_io::{Load, ReadOptions};
 
@@ -33,7 +33,7 @@ pub(crate) fn upsert(args: &UpsertArgs) -> Result<(), Failure> {
 }
 
 fn load(load: Load, args: &LoadArgs, read: ReadOptions, write: WriteOptions) -> Result<(), Failure> {
-    let load = load.table(args.spec.spec()).at_from_name(args.at_from_name).evolve(args.evolve).read(read);
+    let load = load.spec(args.spec.spec()).at_from_name(args.at_from_name).evolve(args.evolve).read(read);
     let load = args.rejects.iter().fold(load, Load::rejects);
     let schema = || args.evolve.then(|| Table::open(&args.table).and_then(|table| table.schema()).ok()).flatten();
     let (before, outcome) =
@@ -54,7 +54,10 @@ fn load(load: Load, args: &LoadArgs, read: ReadOptions, write: WriteOptions) -> 
 
 fn run_load(load: Load, path: &Path, args: &CommitArgs) -> Result<(), Failure> {
     let load = args.label.iter().fold(load.options(args.writer.options()), Load::label);
-    close(load.run(path, |commit, table| after_commit(commit, table, args))?);
+    close(load.run(path, |commit, table| {
+        after_commit(commit, table, args);
+        Ok(())
+    })?);
     Ok(())
 }
 
@@ -63,7 +66,7 @@ pub(crate) fn import(args: &ImportArgs) -> Result<(), Failure> {
         ImportOptions::new(&args.valid_from, &args.valid_to).end_inclusive(args.end_inclusive).exclude(&args.exclude);
     let load = Load::import(&args.files, args.open_end.iter().fold(options, ImportOptions::open_end));
     run_load(
-        load.table(args.spec.spec()).read(args.input.options()).write(args.commit.options()),
+        load.spec(args.spec.spec()).read(args.input.options()).write(args.commit.options()),
         &args.table,
         &args.commit,
     )

@@ -5,9 +5,9 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::BooleanBuffer;
 use lalian_format::definition::{self, Definition};
 
-use crate::error::quoted;
+use crate::definition::place_once_named;
+use crate::names::{find_name, no_such_column, quoted};
 use crate::read::filter::{Filter, unquote};
-use crate::schema::{find_name, no_such_column};
 use crate::text::print_all;
 use crate::{Comparison, Error, Result, TableSchema};
 
@@ -70,10 +70,7 @@ pub(crate) fn parse(rule: &str, table: &Definition, former_names_too: bool) -> R
         Some((name, _)) => no_such_column(name, names.clone()),
         None => Error::invalid(format_args!("a rule is {FORMS}")),
     };
-    let was_named = |name: &str| {
-        let had_it = |column: &definition::Column| find_name(column.former_names.iter().map(|n| &**n), name).is_some();
-        table.columns.iter().position(had_it).filter(|_| former_names_too)
-    };
+    let was_named = |name: &str| place_once_named(table, name).filter(|_| former_names_too);
     let found =
         splits.find_map(|(name, test)| Some((find_name(names.clone(), name).or_else(|| was_named(name))?, test)));
     let (place, test) = found.ok_or_else(|| fault.at(format_args!("the check {}", quoted(rule))))?;
@@ -89,6 +86,10 @@ pub(crate) fn are_alike(a: &definition::Check, b: &definition::Check) -> bool {
             (Some(Words::Matches(own)), Some(Words::Matches(other))) => own == other,
             (own, other) => own.as_ref().map(std::mem::discriminant) == other.as_ref().map(std::mem::discriminant),
         }
+}
+
+pub(crate) fn compares_order(check: &definition::Check) -> bool {
+    matches!(Words::parse(&check.test), Some(Words::Compare(sign, _)) if !matches!(sign, Comparison::Equal | Comparison::NotEqual))
 }
 
 pub(crate) fn add(table: &mut Definition, rule: &str) -> Result<()> {

@@ -68,7 +68,7 @@ impl Commit {
         self.skipped
     }
 
-    /// The rows of its input.
+    /// The rows of its input. For an expiry or a purge, the stored rows that it freed.
     pub fn rows(&self) -> u64 {
         self.record.counts.rows
     }

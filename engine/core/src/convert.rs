@@ -24,8 +24,7 @@ pub(crate) fn convert(column: &ArrayRef, ty: &ColumnType, zone: &Zone) -> Result
     let mut misfits = Vec::new();
     let mut values = canonical(column, &own_type.to_arrow(zone.name()), &mut misfits)?;
     if own_type != *ty {
-        let is_float = |ty: &ColumnType| matches!(ty, ColumnType::Float32 | ColumnType::Float64);
-        let is_plain_cast = (own_type.is_integer() && (ty.is_integer() || is_float(ty)))
+        let is_plain_cast = (own_type.is_integer() && (ty.is_integer() || ty.is_float()))
             || (own_type == ColumnType::Float32 && *ty == ColumnType::Float64);
         if !is_plain_cast {
             // Text is the one form that every type has, and reading it refuses whatever would lose a digit.

@@ -58,7 +58,7 @@ struct Details {
     rollback_version: Option<u64>,
     likely_renames: Vec<(String, String)>,
     column_to_widen: Option<String>,
-    file_is_missing: bool,
+    io_kind: Option<io::ErrorKind>,
 }
 
 impl Error {
@@ -71,7 +71,7 @@ impl Error {
             rollback_version: None,
             likely_renames: Vec::new(),
             column_to_widen: None,
-            file_is_missing: false,
+            io_kind: None,
         }))
     }
 
@@ -81,15 +81,21 @@ impl Error {
     }
 
     /// An [`ErrorKind::Io`] error: "cannot `action` `path`: `cause`".
+    #[doc(hidden)]
     pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         let mut error = Self::new(ErrorKind::Io, format_args!("cannot {action} {}: {cause}", path.display()));
-        error.0.file_is_missing = cause.kind() == io::ErrorKind::NotFound;
+        error.0.io_kind = Some(cause.kind());
         error
     }
 
     /// What kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// For an [`ErrorKind::Io`]: what the system said, such as that the disk is full.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.0.io_kind
     }
 
     /// The version to roll back to, after which the refused write would be accepted.
@@ -121,6 +127,7 @@ impl Error {
 
     /// The same error, with `place` before its message.
     #[must_use]
+    #[doc(hidden)]
     pub fn at(mut self, place: impl Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self
@@ -137,7 +144,7 @@ impl Error {
     }
 
     pub(crate) fn file_is_missing(&self) -> bool {
-        self.0.file_is_missing
+        self.0.io_kind == Some(io::ErrorKind::NotFound)
     }
 }
 
@@ -155,6 +162,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<lalian_format::Error> for Error {
     fn from(error: lalian_format::Error) -> Self {
         let kind = match error {
@@ -173,16 +181,8 @@ impl From<arrow_schema::ArrowError> for Error {
                 Ok(own) => *own,
                 Err(other) => Self::invalid(other),
             },
+            arrow_schema::ArrowError::IoError(_, cause) => Self::io("read", Path::new("the input"), &cause),
             other => Self::invalid(other),
         }
-    }
-}
-
-/// A user's value as a message shows it: quoted, with control characters escaped, and cut short if it is long.
-pub fn quoted(text: &str) -> String {
-    const MOST_CHARS: usize = 80;
-    match text.char_indices().nth(MOST_CHARS) {
-        Some((cut, _)) => format!("{:?}...", &text[..cut]),
-        None => format!("{text:?}"),
     }
 }

@@ -3,7 +3,7 @@
 use arrow_array::{ArrayRef, new_empty_array};
 
 use crate::Result;
-use crate::kernel::compare::mark_differences;
+use crate::kernel::compare::rows_differ;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
 use crate::storage::state::Base;
@@ -52,24 +52,9 @@ impl Fetched {
         select::pick(&self.sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), slots)
     }
 
-    /// For each fetched row, whether it differs from its row of `others`, which has the same columns.
-    pub(crate) fn differs_from(&self, others: &[ArrayRef], other_rows: impl Iterator<Item = u32>) -> Result<Vec<bool>> {
-        let mut groups = vec![(Vec::new(), Vec::new()); self.sources.len()];
-        for ((slot, other_row), asked) in self.slots.iter().zip(other_rows).zip(0u32..) {
-            let (pairs, askers) = &mut groups[slot.source as usize];
-            pairs.push((slot.row, other_row));
-            askers.push(asked);
-        }
-        let mut all = vec![false; self.slots.len()];
-        for (columns, (pairs, askers)) in self.sources.iter().zip(groups) {
-            let mut differs = vec![false; pairs.len()];
-            columns
-                .iter()
-                .zip(others)
-                .try_for_each(|(own, other)| mark_differences(own, other, &pairs, &mut differs))?;
-            askers.into_iter().zip(differs).for_each(|(asked, differs)| all[asked as usize] = differs);
-        }
-        Ok(all)
+    /// For each fetched row, whether it differs from its row of `others`, which have the same columns.
+    pub(crate) fn differs_from(&self, others: &[Vec<ArrayRef>], other_rows: &[Slot]) -> Result<Vec<bool>> {
+        rows_differ([&self.sources, others], [&self.slots, other_rows])
     }
 }
 
@@ -101,7 +86,7 @@ pub(crate) fn identical<'a>(base: &Base, pairs: impl Iterator<Item = (&'a Event,
         let rows = unsettled.iter().map(|pair| pair.1).chain(unsettled.iter().map(|pair| pair.2));
         let mut fetched = Fetched::new(base, base.schema.compared_places(), rows)?;
         let seconds = fetched.slots.split_off(unsettled.len());
-        let differs = fetched.differs_from(&fetched.pick(&seconds)?, 0..)?;
+        let differs = fetched.differs_from(&fetched.sources, &seconds)?;
         unsettled.iter().zip(differs).for_each(|(pair, differs)| verdicts[pair.0] = !differs);
     }
     Ok(verdicts)

@@ -33,14 +33,12 @@ impl Snapshot {
         let sum = |segments: &[Segment], of: fn(&Segment) -> u64| segments.iter().map(of).sum::<u64>();
         let bytes = |segment: &Segment| segment.meta().data_bytes + segment.meta().index_bytes;
         let due = policy::due(&self.state, self.budget).map(|job| job.segments).unwrap_or_default();
-        let unflushed_rows =
-            self.state.deltas.iter().map(|delta| delta.events_through(self.state.version) as u64).sum();
         Ok(Storage {
             rowsets: self.state.current.len() as u64,
             segments: current.len() as u64,
             history_segments: (all.len() - current.len()) as u64,
-            stored_rows: sum(all, |segment| segment.meta().rows.into()) + unflushed_rows,
-            unflushed_rows,
+            stored_rows: self.state.stored_rows(),
+            unflushed_rows: self.state.unflushed_rows(),
             marks: sum(current, |segment| segment.closed_rows().into()),
             bytes: sum(all, bytes),
             history_bytes: sum(&all[current.len()..], bytes),

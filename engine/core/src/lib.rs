@@ -28,22 +28,25 @@
 //! # Ok::<(), lalian::Error>(())
 //! ```
 
+mod budget;
 mod check;
 mod commit;
 mod compaction;
 mod convert;
+mod definition;
 mod error;
 mod fetch;
+// For tests and benchmarks. Like all that is hidden, it is no part of the API.
+#[doc(hidden)]
 pub mod fs;
 mod handle;
 mod info;
 mod kernel;
 pub mod limits;
 mod mode;
+mod names;
 mod options;
-// Shared with `lalian-io`, which is released in step. It is not part of the API.
-#[doc(hidden)]
-pub mod pipeline;
+mod pipeline;
 mod progress;
 mod read;
 mod schema;
@@ -52,10 +55,11 @@ mod spec;
 mod storage;
 pub mod store;
 mod table;
-pub mod text;
+mod text;
 mod timeline;
 mod upkeep;
 mod value;
+mod widen;
 mod write;
 
 pub use lalian_format::ColumnType;
@@ -75,11 +79,16 @@ pub use crate::store::Store;
 pub use crate::table::Table;
 pub use crate::upkeep::alter::Alteration;
 pub use crate::upkeep::verify::Verification;
-// Shared with `lalian-io`, as `pipeline` is.
 pub use crate::value::Value;
 pub use crate::write::{CellChange, ColumnChanges, ImportOptions, IntoRows, Rejection, Rows, WriteOptions};
+
+/// What the other crates of Lalian share with this one. They require its exact version.
 #[doc(hidden)]
-pub use crate::{
-    read::files::{SeenSegment, seen_segments},
-    upkeep::widen::common_type,
-};
+pub mod internal {
+    pub use crate::names::{find_name, quoted};
+    pub use crate::pipeline::{flatten, guarded, map as parallel_map};
+    pub use crate::read::files::{SeenSegment, seen_segments};
+    pub use crate::text::{Printer, time_type, write_json_string};
+    pub use crate::widen::common_type;
+    pub use crate::write::commit::check_sync_limits;
+}

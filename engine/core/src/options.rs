@@ -2,14 +2,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::budget::{Budget, Size};
 use crate::fs::{Disk, Filesystem};
 use crate::progress::{Callback, OnProgress};
 use crate::{Error, ErrorKind, Progress, Result, Store, Table, TableSpec};
 
 /// How a handle to a table uses the machine. None of it is stored with the table.
 ///
-/// ```no_run
-/// let table = lalian::Options::new().memory_bytes(256 << 20).open("customers")?;
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path();
+/// # lalian::Store::open_or_create(path)?;
+/// let table = lalian::Options::new().memory_bytes(256 << 20).open(path)?;
 /// # Ok::<(), lalian::Error>(())
 /// ```
 #[derive(Debug, Clone)]
@@ -76,7 +80,7 @@ impl Options {
 
     /// Whether each small commit is synced to disk before it returns, as it is by default.
     ///
-    /// If not, a power cut may lose the last commits since [`Table::flush`], but never one without all those after
+    /// If not, a power cut may lose the last commits since [`Table::persist`], but never one without all those after
     /// it. A crash of the process alone loses none.
     pub fn durable(mut self, durable: bool) -> Self {
         self.durable = durable;
@@ -109,6 +113,7 @@ impl Options {
     }
 
     /// Where the table's files are. The default is [`Disk`].
+    #[doc(hidden)]
     pub fn filesystem(mut self, filesystem: Arc<dyn Filesystem>) -> Self {
         self.filesystem = filesystem;
         self
@@ -171,28 +176,4 @@ impl Options {
             segment: Size { rows: self.segment_rows, bytes: (self.memory_bytes / 48).clamp(16 << 10, 24 << 20) },
         }
     }
-}
-
-/// An amount of rows, by count and by memory.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Size {
-    pub(crate) rows: usize,
-    pub(crate) bytes: usize,
-}
-
-impl Size {
-    /// How many times `limit` this is, by whichever measure says more.
-    pub(crate) fn share_of(self, limit: Self) -> f64 {
-        (self.rows as f64 / limit.rows as f64).max(self.bytes as f64 / limit.bytes as f64)
-    }
-}
-
-/// The memory budget, divided up. Half holds a load's sorted runs, and the rest covers the work in flight.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Budget {
-    pub(crate) threads: usize,
-    pub(crate) memory_bytes: usize,
-    /// What one task handles.
-    pub(crate) slice: Size,
-    pub(crate) segment: Size,
 }

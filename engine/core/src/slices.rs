@@ -5,8 +5,8 @@ use arrow_array::{Array, BinaryArray};
 use lalian_format::index::BLOCK_ROWS;
 
 use crate::Result;
+use crate::budget::Size;
 use crate::kernel::order::rows_below;
-use crate::options::Size;
 use crate::storage::segment::Segment;
 
 /// How finely each source is sampled, against the size of a slice.

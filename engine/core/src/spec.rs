@@ -1,16 +1,11 @@
 use arrow_schema::Schema;
 use lalian_format::FieldId;
-use lalian_format::definition::{Column, Definition};
+use lalian_format::definition::Definition;
 
-use crate::error::quoted;
-use crate::limits::MAX_COLUMNS;
-use crate::schema::{find_name, list_names, no_such_column};
+use crate::definition::{add_column, column_type, ignored_ids, place_once_named, validated};
+use crate::names::{find_name, list_names, no_such_column, quoted};
 use crate::text::Zone;
 use crate::{ColumnType, Error, Mode, Result, TableSchema, check};
-
-/// The columns that reads add.
-const RESERVED_NAMES: [&str; 7] =
-    ["_valid_from", "_valid_to", "_state", "_version", "_change_type", "_commit_version", "_commit_timestamp"];
 
 /// Describes a table to be created.
 ///
@@ -105,26 +100,31 @@ impl TableSpec {
     }
 
     /// The names given to [`TableSpec::key`].
+    #[doc(hidden)]
     pub fn key_columns(&self) -> &[String] {
         &self.key
     }
 
     /// The name given to [`TableSpec::sequence`].
+    #[doc(hidden)]
     pub fn sequence_column(&self) -> Option<&str> {
         self.sequence.as_deref()
     }
 
     /// The columns given so far.
+    #[doc(hidden)]
     pub fn columns(&self) -> &[(String, ColumnType)] {
         &self.columns
     }
 
     /// The type given for a column, whose name may differ in case and outer spaces.
+    #[doc(hidden)]
     pub fn column_type(&self, name: &str) -> Option<&ColumnType> {
         find_name(self.columns.iter().map(|(name, _)| name.as_str()), name).map(|place| &self.columns[place].1)
     }
 
     /// Puts the columns that were `found` in some input first. One that this has already keeps the type given here.
+    #[doc(hidden)]
     pub fn with_found_columns(mut self, mut found: Vec<(String, ColumnType)>) -> Self {
         for (name, ty) in self.columns {
             match find_name(found.iter().map(|(name, _)| name.as_str()), &name) {
@@ -137,16 +137,14 @@ impl TableSpec {
     }
 
     /// Checks that whatever this says is true of an existing table, or was before the table was altered.
+    #[doc(hidden)]
     pub fn confirm(&self, schema: &TableSchema) -> Result<()> {
         let table = schema.definition();
         let contradiction = |what: &str, given: String, actual: String| {
             Err(Error::invalid(format_args!("the table's {what} is {actual}, not {given}")))
         };
-        let column = |name: &String| {
-            let renamed =
-                || table.columns.iter().find(|c| find_name(c.former_names.iter().map(|n| &**n), name).is_some());
-            schema.find(name).map(|place| &table.columns[place]).or_else(renamed)
-        };
+        let column =
+            |name: &String| schema.find(name).or_else(|| place_once_named(table, name)).map(|at| &table.columns[at]);
         let ids = |names: &[String]| names.iter().map(|name| column(name).map(|c| c.id)).collect::<Option<Vec<_>>>();
         let shown = |names: &[String]| list_names(names.iter().map(String::as_str));
         if !self.key.is_empty() && ids(&self.key).as_ref() != Some(&table.key) {
@@ -222,76 +220,4 @@ impl TableSpec {
         self.checks.iter().try_for_each(|rule| check::add(&mut table, rule))?;
         validated(table)
     }
-}
-
-pub(crate) fn validated(table: Definition) -> Result<TableSchema> {
-    check_roles(&table)?;
-    let schema = TableSchema::new(table)?;
-    schema.checks_to_run().map(drop).map(|()| schema)
-}
-
-pub(crate) fn column_type(field: &arrow_schema::Field) -> Result<ColumnType> {
-    ColumnType::from_arrow(field.data_type()).ok_or_else(|| {
-        let (name, data_type) = (quoted(field.name()), field.data_type());
-        Error::invalid(format_args!("column {name} has the Arrow type {data_type}, which a table cannot hold"))
-    })
-}
-
-pub(crate) fn ignored_ids(table: &Definition) -> Vec<FieldId> {
-    table.columns.iter().filter(|column| column.ignored).map(|column| column.id).collect()
-}
-
-pub(crate) fn check_new_name(table: &Definition, name: &str) -> Result<()> {
-    let plain = name.trim().to_lowercase();
-    let fault = match () {
-        () if plain.is_empty() => "a column has no name".to_owned(),
-        () if RESERVED_NAMES.contains(&plain.as_str()) || plain.starts_with("_lalian") => {
-            format!("the column name {} is reserved for what reads add", quoted(name))
-        }
-        () if table.columns.iter().any(|column| column.name == name) => {
-            format!("there are two columns {}", quoted(name))
-        }
-        () => return Ok(()),
-    };
-    Err(Error::invalid(fault))
-}
-
-pub(crate) fn add_column(table: &mut Definition, name: &str, ty: &ColumnType) -> Result<()> {
-    if table.columns.len() >= MAX_COLUMNS {
-        return Err(Error::invalid(format_args!("column {} is over the limit of {MAX_COLUMNS} columns", quoted(name))));
-    }
-    check_new_name(table, name)?;
-    // A type is stored by name, so one whose name does not read back could never be opened.
-    ty.to_string()
-        .parse::<ColumnType>()
-        .map_err(|cause| Error::invalid(cause).at(format_args!("column {}", quoted(name))))?;
-    let (id, former_types, former_names) = (table.next_field, Vec::new(), Vec::new());
-    table.columns.push(Column { id, name: name.into(), ty: ty.clone(), ignored: false, former_types, former_names });
-    table.next_field.0 += 1;
-    Ok(())
-}
-
-pub(crate) fn check_roles(table: &Definition) -> Result<()> {
-    if table.key.is_empty() {
-        return Err(Error::invalid("a table needs a key"));
-    }
-    for column in &table.columns {
-        let (times_in_key, is_sequence) =
-            (table.key.iter().filter(|&&id| id == column.id).count(), table.sequence == Some(column.id));
-        let is_time = matches!(column.ty, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz);
-        let fault = match () {
-            () if times_in_key > 1 => "is in the key twice".to_owned(),
-            () if times_in_key > 0 && !column.ty.can_be_key() => format!("is a {}, which cannot be a key", column.ty),
-            () if times_in_key > 0 && is_sequence => "cannot be both the sequence and in the key".to_owned(),
-            () if column.ignored && (times_in_key > 0 || is_sequence) => {
-                "cannot be ignored: it identifies rows".to_owned()
-            }
-            () if is_sequence && !is_time && !column.ty.is_integer() => {
-                format!("is a {}, and a sequence is a timestamp, a date or an integer", column.ty)
-            }
-            () => continue,
-        };
-        return Err(Error::invalid(format_args!("column {} {fault}", quoted(&column.name))));
-    }
-    Ok(())
 }

@@ -97,6 +97,17 @@ impl Table {
     ///
     /// Two different rows with one key are refused, and so is deleting more than
     /// [`WriteOptions::max_delete_percent`].
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs"));
+    /// # fn main() -> lalian::Result<()> {
+    /// # let (_folder, table) = customers()?;
+    /// let options = lalian::WriteOptions::new().at("2024-03-01").label("march");
+    /// let commit = table.sync([cities(&[(2, "Lima"), (3, "Cairo")])], &options)?;
+    /// assert_eq!([commit.inserted(), commit.deleted(), commit.unchanged()], [Some(1); 3]);
+    /// assert!(table.sync([cities(&[])], &options)?.skipped());
+    /// # Ok(()) }
+    /// ```
     pub fn sync(&self, rows: impl IntoIterator<Item: IntoRows>, options: &WriteOptions) -> Result<Commit> {
         self.load(Operation::Sync, rows, options)
     }
@@ -119,6 +130,18 @@ impl Table {
     }
 
     /// Changes the table itself, in one commit that opens no version of any row.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs"));
+    /// # fn main() -> lalian::Result<()> {
+    /// # let (_folder, table) = customers()?;
+    /// use lalian::{Alteration, ColumnType, WriteOptions};
+    ///
+    /// let change = Alteration::new().rename_column("city", "town").add_column("age", ColumnType::Int8);
+    /// table.alter(&change, &WriteOptions::new())?;
+    /// assert!(table.schema()?.columns().map(|(name, _)| name).eq(["id", "town", "age"]));
+    /// # Ok(()) }
+    /// ```
     pub fn alter(&self, alteration: &Alteration, options: &WriteOptions) -> Result<Commit> {
         self.write(options, |turn| alter::alter(turn, alteration, options))
     }
@@ -147,6 +170,15 @@ impl Table {
     /// may start again from that of `version`. Reads at their own versions still show them.
     ///
     /// It undoes no alteration, expiry or purge.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs"));
+    /// # fn main() -> lalian::Result<()> {
+    /// # let (_folder, table) = customers()?;
+    /// table.rollback(1, &lalian::WriteOptions::new())?;
+    /// assert_eq!(table.snapshot()?.get([2])?.unwrap().columns(), cities(&[(2, "Oslo")]).columns());
+    /// # Ok(()) }
+    /// ```
     pub fn rollback(&self, version: u64, options: &WriteOptions) -> Result<Commit> {
         self.write(options, |turn| rollback::rollback(turn, Version(version), options))
     }
@@ -163,20 +195,18 @@ impl Table {
     pub fn purge(&self, key: impl IntoIterator<Item = impl Into<Value>>, options: &WriteOptions) -> Result<Commit> {
         let key = key.into_iter().map(Into::into).collect();
         // The files that background work is writing may hold the key too.
-        self.handle.write_alone(|turn| {
-            options.repeated_commit(turn.state())?.map_or_else(|| forget::purge(turn, key, options), Ok)
-        })
+        self.handle.write_alone(|turn| forget::purge(turn, key, options))
     }
 
     /// Makes every commit so far durable. Only a handle that is not [`Options::durable`] needs this.
-    pub fn flush(&self) -> Result<()> {
+    pub fn persist(&self) -> Result<()> {
         let shared = self.shared();
         if shared.holds_lock() { shared.lock()?.release().settle(shared, true) } else { Ok(()) }
     }
 
     /// Writes the rows of small commits, which wait in the log and in memory, as segments.
     /// This happens by itself when there are enough of them.
-    pub fn checkpoint(&self) -> Result<()> {
+    pub fn flush(&self) -> Result<()> {
         flush(self.shared()).map(|_| self.handle.after_new_rowset())
     }
 
@@ -184,7 +214,7 @@ impl Table {
     pub fn compact(&self) -> Result<u64> {
         let (shared, mut count) = (self.shared(), 0);
         if shared.lock()?.state().unflushed_bytes() > MOST_BYTES_LEFT_UNFLUSHED {
-            self.checkpoint()?;
+            self.flush()?;
         }
         while compact_once(shared, |base| policy::due(base, shared.budget), &AtomicBool::new(false))? {
             count += 1;

@@ -6,14 +6,14 @@ use arrow_array::{
 };
 
 use crate::convert::convert;
-use crate::error::quoted;
+use crate::names::quoted;
 use crate::text::{Zone, micros_of, print_value};
 use crate::{ColumnType, Error, ErrorKind, Result};
 
 /// One value: part of a key, a bound of a filter, or a time.
 ///
 /// It is read by the type of the column that it meets, so `42` and `"42"` are the same key, and `"2024-01-31"` is
-/// that day's midnight in the table's zone.
+/// that day's midnight in the table's zone. Text that meets a binary column is read as hexadecimal.
 #[derive(Debug, Clone)]
 pub struct Value(ArrayRef);
 
@@ -48,6 +48,12 @@ pub(crate) fn describe_misfit(column: &ArrayRef, row: usize, ty: &ColumnType) ->
         _ => "",
     };
     format!("{} does not fit the type {ty}{example}", quoted(&print_value(column, row)))
+}
+
+impl<const N: usize> From<&[u8; N]> for Value {
+    fn from(bytes: &[u8; N]) -> Self {
+        bytes.as_slice().into()
+    }
 }
 
 macro_rules! value_from {

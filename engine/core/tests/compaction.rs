@@ -33,7 +33,7 @@ fn numbered(keys: impl Iterator<Item = i64>, value: &str) -> String {
 /// A write that leaves a rowset of its own.
 fn load(table: &Table, text: &str) {
     upsert(table, text);
-    table.checkpoint().unwrap();
+    table.flush().unwrap();
 }
 
 #[test]

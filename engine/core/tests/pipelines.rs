@@ -47,7 +47,7 @@ fn order_of_arrival_and_split_into_commits_never_change_the_intervals() {
                 table.upsert([Rows::new(batch).deletes(deletes)], &WriteOptions::new()).unwrap();
                 match random.u8(..8) {
                     0 => _ = table.compact_full().unwrap(),
-                    1 | 2 => table.checkpoint().unwrap(),
+                    1 | 2 => table.flush().unwrap(),
                     _ => {}
                 }
             }

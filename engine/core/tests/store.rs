@@ -79,7 +79,7 @@ fn sizes_up_to_the_limits_work_and_those_above_are_refused() {
     let (store, _folder) = scratch_store(&TableSpec::store(), |options| options);
     let (key, value) = (vec![0; MAX_KEY_BYTES], vec![7; MAX_VALUE_BYTES]);
     store.write(Batch::new().put(&key, &value).put("", ""), &WriteOptions::new()).unwrap();
-    store.table().checkpoint().unwrap();
+    store.table().flush().unwrap();
     assert!(store.get(&key).unwrap() == Some(value));
     assert_eq!(store.get("").unwrap(), Some(Vec::new()));
 
@@ -97,7 +97,7 @@ fn text_store_is_a_table_and_refuses_other_bytes() {
     let (store, _folder) = scratch_store(&TableSpec::text_store(), |options| options);
     store.write(Batch::new().put("a", "1"), &WriteOptions::new().meta("who", "installer")).unwrap();
     assert!(store.put("b", [0xFF]).unwrap_err().to_string().contains("not UTF-8"));
-    store.table().checkpoint().unwrap();
+    store.table().flush().unwrap();
     assert_eq!(store.put("a", "1").unwrap().changed(), Some(false));
     assert_eq!(upsert(store.table(), "key,value a,1 b,2").unchanged(), Some(1));
     assert_eq!((present(store.table()), store.get("b").unwrap().unwrap()), ("a,1 b,2".into(), b"2".into()));
@@ -138,7 +138,7 @@ fn syncs_are_grouped_by_default_and_left_to_flush_on_request() {
         });
         let syncs = disk.syncs() - before;
         assert!(if durable { (10..60).contains(&syncs) } else { syncs == 0 }, "{syncs} syncs");
-        store.flush().unwrap();
+        store.persist().unwrap();
         assert_eq!(disk.syncs() - before - syncs, usize::from(!durable));
     }
 }
@@ -171,5 +171,17 @@ fn many_single_commits_leave_few_files_and_every_version_readable() {
     for version in (1000..=30_000u64).step_by(97) {
         let (snapshot, set_by) = (store.snapshot().unwrap().at_version(version).unwrap(), version - version % 777);
         assert_eq!(snapshot.get((set_by % 1000).to_be_bytes()).unwrap().unwrap(), set_by.to_be_bytes());
+    }
+}
+
+#[test]
+fn purge_takes_a_key_as_its_bytes_and_a_delete_is_one_in_every_mode() {
+    for mode in MODES {
+        let (table, _, _folder) = scratch(&TableSpec::store().mode(mode));
+        let store = Store::try_from(table).unwrap();
+        store.put("1234", "secret").unwrap();
+        assert_eq!(store.delete("1234").unwrap().operation(), lalian::Operation::Delete);
+        store.purge("1234").unwrap();
+        assert_eq!(store.history("1234").unwrap(), []);
     }
 }

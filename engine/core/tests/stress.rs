@@ -75,7 +75,7 @@ fn no_reader_sees_a_key_twice_or_a_wrong_row() {
                     let flags: BooleanArray = keys().map(|key| Some(deletes(key, version))).collect();
                     table.upsert([Rows::new(batch).deletes(flags)], &WriteOptions::new()).unwrap();
                     if version % 3 == 0 {
-                        table.checkpoint().unwrap();
+                        table.flush().unwrap();
                     }
                 }
             });

@@ -8,33 +8,11 @@ use std::time::Duration;
 
 use lalian::arrow_array::types::Int8Type;
 use lalian::arrow_array::{self as arrow, ArrayRef, RecordBatch};
-use lalian::{ColumnType, Comparison, ErrorKind, Mode, Options, ScanOptions, Table, TableSpec, WriteOptions};
+use lalian::{
+    Alteration, ColumnType, Comparison, ErrorKind, HistoryOptions, Mode, Options, ScanOptions, Table, TableSpec,
+    WriteOptions,
+};
 use support::*;
-
-/// Each type, with two values in ascending order.
-const TYPES: [(&str, &str, &str); 21] = [
-    ("bool", "false", "true"),
-    ("int8", "-128", "127"),
-    ("int16", "-32768", "32767"),
-    ("int32", "-2147483648", "2147483647"),
-    ("int64", "-9223372036854775808", "9223372036854775807"),
-    ("uint8", "0", "255"),
-    ("uint16", "0", "65535"),
-    ("uint32", "0", "4294967295"),
-    ("uint64", "0", "18446744073709551615"),
-    ("float32", "-inf", "0.1"),
-    ("float64", "1e300", "NaN"),
-    ("decimal(5,2)", "-999.99", "0.50"),
-    ("decimal(38,0)", "-99999999999999999999999999999999999999", "99999999999999999999999999999999999999"),
-    ("date", "0001-01-01", "9999-12-31"),
-    ("time", "00:00:00", "23:59:59.999999"),
-    ("timestamp", "1969-12-31T23:59:59.999999", "9999-12-31T23:59:59"),
-    ("timestamptz", "1970-01-01T08:00:00+08:00", "2024-01-31T08:00:00.000001+08:00"),
-    ("string", "", "铜管\0"),
-    ("binary", "", "00ff"),
-    ("list<struct<a:timestamptz>>", "[]", r#"[null,{"a":null},{"a":"2024-01-31T00:00:00+08:00"}]"#),
-    ("struct<a:list<float32>,b:binary>", r#"{"a":null,"b":null}"#, r#"{"a":["NaN",1.5],"b":"00"}"#),
-];
 
 fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
@@ -238,4 +216,44 @@ fn upsert_of_a_changed_row_reads_one_index_and_no_values() {
     });
     assert_eq!(upsert(&options.open(folder.path().join("t")).unwrap(), "k,v 1234,new").updated(), Some(1));
     assert_eq!(*opened.lock().unwrap(), ["index"]);
+}
+
+#[test]
+fn handle_refuses_to_follow_another_table_that_took_its_place() {
+    let (table, options, _folder) = scratch(&key_and_value(Mode::MergeOnWrite));
+    let (path, reader) = (table.path().to_owned(), options.open(table.path()).unwrap());
+    assert_eq!(present(&reader), "");
+    table.close().unwrap();
+    std::fs::remove_dir_all(&path).unwrap();
+    upsert(&options.create(&path, &key_and_value(Mode::MergeOnWrite)).unwrap(), "k,v 1,other");
+    assert!(reader.snapshot().unwrap_err().to_string().contains("another table has taken the place"));
+}
+
+#[test]
+fn widening_that_would_spoil_the_table_or_a_check_is_refused() {
+    let (table, _, _folder) =
+        scratch(&key_and_value(Mode::MergeOnWrite).column("n", ColumnType::Int64).check("n <= 50"));
+    let widen = |ty| Alteration::new().widen_column("n", ty);
+    let refusal = |ty| table.alter(&widen(ty), &WriteOptions::new()).unwrap_err().to_string();
+    assert!(refusal(ColumnType::Decimal(40, 2)).contains("is not a type"));
+    assert!(refusal(ColumnType::String).contains("text has another order"));
+    table.alter(&widen(ColumnType::String).drop_check("n <= 50"), &WriteOptions::new()).unwrap();
+}
+
+#[test]
+fn rollback_leaves_the_label_of_an_alteration_in_use() {
+    let (table, _, _folder) = scratch(&key_and_value(Mode::MergeOnWrite));
+    upsert(&table, "k,v 1,a");
+    let add = || table.alter(&Alteration::new().add_column("z", ColumnType::Int64), &WriteOptions::new().label("m1"));
+    add().unwrap();
+    table.rollback(1, &WriteOptions::new()).unwrap();
+    assert!(add().unwrap().skipped());
+}
+
+#[test]
+fn options_that_a_read_would_ignore_are_refused() {
+    let (table, _, _folder) = scratch(&key_and_value(Mode::MergeOnWrite));
+    let now = table.snapshot().unwrap();
+    assert!(now.as_of("2024-01-01").unwrap().changes(0).is_err());
+    assert!(now.history_counts(&HistoryOptions::new().filter("v", Comparison::Equal, "a")).is_err());
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lalian::{ColumnType, Error, Result, text};
+use lalian::internal::time_type;
+use lalian::{ColumnType, Error, Result};
 
 /// The files of each date, oldest first. A date is spelled `2024-01-31`.
 pub(crate) fn by_date(files: &[PathBuf]) -> Result<BTreeMap<String, Vec<PathBuf>>> {
@@ -49,7 +50,7 @@ fn dates_in(name: &str) -> Vec<String> {
             }
             _ => continue,
         };
-        let is_plausible = ("1900".."2200").contains(&&date[..4]) && text::time_type(&date) == Some(ColumnType::Date);
+        let is_plausible = ("1900".."2200").contains(&&date[..4]) && time_type(&date) == Some(ColumnType::Date);
         if is_plausible && !dates.contains(&date) {
             dates.push(date);
         }

@@ -34,7 +34,7 @@ const NAMES: [(Format, &[&str]); 10] = [
     (Format::Tsv, &["tsv", "tab"]),
     (Format::JsonLines, &["jsonl", "ndjson", "json"]),
     (Format::Parquet, &["parquet", "pq"]),
-    (Format::Arrow, &["arrow", "arrows", "feather", "ipc"]),
+    (Format::Arrow, &["arrow", "feather", "ipc"]),
     (Format::Xlsx, &["xlsx"]),
     (Format::Debezium, &["debezium"]),
     (Format::Canal, &["canal"]),
@@ -52,6 +52,7 @@ impl Format {
     }
 
     /// Whether it is no text, and so has no place on a terminal.
+    #[doc(hidden)]
     pub fn is_binary(self) -> bool {
         self.is_typed() || self == Self::Xlsx
     }

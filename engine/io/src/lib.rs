@@ -1,12 +1,16 @@
 //! People's files into Lalian tables, and the tables' rows back out.
 //!
-//! ```no_run
+//! ```
 //! use lalian::TableSpec;
 //! use lalian_io::Load;
 //!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # std::env::set_current_dir(&folder).and_then(|()| std::fs::create_dir("exports")).unwrap();
+//! # std::fs::write("exports/2024-01-31.csv", "id,city\n1,Oslo\n").unwrap();
 //! // One commit for each dated file. The first creates the table, with types inferred from the text.
-//! let load = Load::sync(["exports"]).table(TableSpec::new().key(["id"])).at_from_name(true);
-//! load.run("customers", |commit, _| println!("version {}", commit.version()))?;
+//! let load = Load::sync(["exports"]).spec(TableSpec::new().key(["id"])).at_from_name(true);
+//! let table = load.run("customers", |commit, _| Ok(println!("version {}", commit.version())))?;
+//! assert_eq!(table.snapshot()?.as_of("2024-01-31")?.count()?, 1);
 //! # Ok::<(), lalian::Error>(())
 //! ```
 
@@ -22,10 +26,16 @@ mod typed;
 mod write;
 
 pub use crate::delta::{Publication, publish, publish_history};
-pub use crate::describe::describe;
 pub use crate::format::Format;
 pub use crate::load::{Data, Load};
 pub use crate::read::ReadOptions;
-pub use crate::report::commit_rows;
 pub use crate::typed::{TypedFile, join_file};
-pub use crate::write::{Output, escape_controls};
+pub use crate::write::Output;
+
+/// What the command and the Python package share. They require this crate's exact version.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::describe::describe;
+    pub use crate::report::commit_rows;
+    pub use crate::write::escape_controls;
+}

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lalian::text::{find_name, quoted};
+use lalian::internal::{find_name, quoted};
 use lalian::{
     Batches, ColumnType, Commit, Error, ErrorKind, ImportOptions, Operation, Options, Result, Table, TableSchema,
     TableSpec, WriteOptions,
@@ -96,7 +96,7 @@ impl Load {
     }
 
     /// The table to create, whose other columns and types are inferred. An existing table must not contradict it.
-    pub fn table(mut self, spec: TableSpec) -> Self {
+    pub fn spec(mut self, spec: TableSpec) -> Self {
         self.spec = spec;
         self
     }
@@ -120,6 +120,7 @@ impl Load {
     }
 
     /// Labels the commit, and records a digest of the files, so that the same label with other bytes is refused.
+    /// Arrow rows have no digest, so a repeated label skips them whatever they are.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into());
         self
@@ -136,14 +137,15 @@ impl Load {
     /// See [`WriteOptions::on_reject`].
     ///
     /// The file is CSV, or TSV or JSON lines by its extension, with the columns `file`, `line`, `reason` and `row`.
-    /// It is written if anything is committed, even if it has no rows.
+    /// It is written if anything is committed, or in a dry run would be, even if it has no rows.
     pub fn rejects(mut self, path: impl Into<PathBuf>) -> Self {
         self.rejects = Some(path.into());
         self
     }
 
-    /// Loads into the table at `path`, and calls `report` after each commit. Returns the table, still open.
-    pub fn run(&self, path: impl AsRef<Path>, mut report: impl FnMut(&Commit, &Table)) -> Result<Table> {
+    /// Loads into the table at `path`, and calls `report` after each commit, whose error stops the later ones.
+    /// Returns the table, still open.
+    pub fn run(&self, path: impl AsRef<Path>, mut report: impl FnMut(&Commit, &Table) -> Result<()>) -> Result<Table> {
         if self.read.has_events() && self.operation != Operation::Upsert {
             return Err(Error::invalid(format_args!("change events go to an upsert, not to a {}", self.operation)));
         }
@@ -166,7 +168,6 @@ impl Load {
         };
         let rejects = self.rejects.as_ref().map(|path| Rejects::create(path, &files).map(Arc::new)).transpose()?;
         let table = self.open_or_create(path.as_ref(), &commits.iter().map(|commit| &commit.0).collect::<Vec<_>>())?;
-        let mut has_committed = false;
         let outcome = commits.into_iter().try_for_each(|(input, mut write, label)| {
             if let Some(label) = label {
                 write = write.label(label).digest(input.digest()?);
@@ -180,12 +181,10 @@ impl Load {
                 }
                 _ => error,
             })?;
-            has_committed |= !commit.skipped();
-            report(&commit, &table);
-            rejects.iter().try_for_each(|rejects| rejects.keep())
+            let kept = rejects.iter().filter(|_| !commit.skipped()).try_for_each(|rejects| rejects.keep());
+            report(&commit, &table).and(kept)
         });
-        let saved = rejects.filter(|_| has_committed).map_or(Ok(()), |rejects| rejects.finish());
-        outcome.and(saved).map(|()| table)
+        outcome.and(rejects.map_or(Ok(()), |rejects| rejects.drop_unkept())).map(|()| table)
     }
 
     /// Most files are spelled plainly, so the pass that finds another spelling is made only once there is a doubt.

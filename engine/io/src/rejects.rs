@@ -65,17 +65,16 @@ impl Rejects {
         if pending.len() < BATCH_ROWS { Ok(()) } else { self.write(&self.output, &std::mem::take(pending)) }
     }
 
-    /// Keeps the rows so far, whose load has committed.
+    /// Puts the file in place with the rows so far, whose load has committed. A rerun would skip that load.
     pub(crate) fn keep(&self) -> Result<()> {
         let (pending, kept_bytes) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         self.write(&self.output, &std::mem::take(pending))?;
         *kept_bytes = self.draft.file().metadata().map_err(|cause| Error::io("write", &self.path, &cause))?.len();
-        Ok(())
+        self.draft.finish()
     }
 
-    /// Puts the file in place with the rows that were kept.
-    pub(crate) fn finish(&self) -> Result<()> {
-        let kept_bytes = self.state.lock().unwrap_or_else(PoisonError::into_inner).1;
-        self.draft.finish(Some(kept_bytes))
+    /// Takes back the rows of a load that was refused.
+    pub(crate) fn drop_unkept(&self) -> Result<()> {
+        self.draft.cut_to(self.state.lock().unwrap_or_else(PoisonError::into_inner).1)
     }
 }

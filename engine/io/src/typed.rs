@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
-use lalian::text::find_name;
-use lalian::{Batches, ColumnType, JoinOptions, Options, Result, Snapshot, TableSpec, pipeline};
+use lalian::internal::{find_name, parallel_map};
+use lalian::{Batches, ColumnType, JoinOptions, Options, Result, Snapshot, TableSpec};
 
 use crate::read::{Doubt, Input, ReadOptions, Target, expand_folders};
 
@@ -54,7 +54,7 @@ impl TypedFile {
         let (rows, schema) = (self.input.rows(self.target.clone()), self.schema());
         Batches::new(
             self.schema(),
-            pipeline::map(rows, Options::new().reader_budget().0, move |rows| rows.convert(&schema)),
+            parallel_map(rows, Options::new().reader_budget().0, move |rows| rows.convert(&schema)),
         )
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use encoding_rs::{GBK, WINDOWS_1251, WINDOWS_1252};
-use lalian::limits::{MAX_COLUMNS, MAX_JSON_DEPTH, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use lalian::limits::{MAX_COLUMNS, MAX_JSON_DEPTH, MAX_KEY_BYTES, MAX_LINE_BYTES, MAX_VALUE_BYTES};
 use lalian::{Batches, ErrorKind, Options, ScanOptions, Table, TableSpec, WriteOptions};
 use lalian_io::{Format, Load, Output, ReadOptions};
 
@@ -41,14 +41,14 @@ impl Folder {
         let read = read.on_notice(move |line| *notices.lock().unwrap() += line);
         // Little memory makes small blocks.
         Load::sync([self.path().join(name)])
-            .table(TableSpec::new().key(["id"]))
+            .spec(TableSpec::new().key(["id"]))
             .read(read)
             .options(Options::new().memory_bytes(1 << 20))
     }
 
     /// The table afterwards, as CSV.
     fn run(&self, load: Load) -> lalian::Result<String> {
-        load.run(self.path().join("t"), |_, _| ())?.close()?;
+        load.run(self.path().join("t"), |_, _| Ok(()))?.close()?;
         Ok(String::from_utf8(self.saved_as(Format::Csv)).unwrap())
     }
 
@@ -173,7 +173,7 @@ fn one_late_cell_settles_its_whole_column() {
     assert_reads_as(
         &wanted,
         "in.csv",
-        rows("03/04/2024", "1.234", "31/01/2024,\"0,5\"").as_bytes(),
+        rows("03/04/2024", "1.234", "31/01/2024,0|5").replace(',', ";").replace('|', ",").as_bytes(),
         &ReadOptions::new(),
     );
 }
@@ -185,6 +185,7 @@ fn what_reads_in_two_ways_is_refused_with_its_flag() {
             "id,price,day\n1,\"1,234\",\n",
             "line 2: column \"price\": \"1,234\" may be 1234 or 1.234: say which with --decimal",
         ),
+        ("id,price,day\n1,1.250,\n2,3.999,\n3,\"2,5\",\n", "\"1.250\" may be 1.250 or 1250"),
         ("id;price;day\n1;1.234;\n", "\"1.234\" may be 1.234 or 1234"),
         ("id,price,day\n1,,03/04/2024\n", "may be 2024-03-04 or 2024-04-03: say which with --date-format"),
         ("id,price,day\n1,,03/04/2024\n2,,13/04/2024\n3,,04/13/2024\n", "--date-format"),
@@ -252,7 +253,7 @@ fn damaged_or_cut_file_is_no_panic_and_a_cut_one_is_refused() {
     let (folder, mut random) = (with_table(CLEAN), fastrand::Rng::with_seed(1));
     let dry_run = WriteOptions::new().dry_run(true).max_delete_percent(100.0);
     let load = |name, bytes: &[u8]| {
-        folder.load(name, bytes, ReadOptions::new()).write(dry_run.clone()).run(folder.path().join("t"), |_, _| ())
+        folder.load(name, bytes, ReadOptions::new()).write(dry_run.clone()).run(folder.path().join("t"), |_, _| Ok(()))
     };
     let stride = std::env::var("LALIAN_STRIDE").map_or(29, |stride| stride.parse().unwrap());
     let files = [
@@ -287,6 +288,7 @@ fn input_beyond_a_limit_is_refused_with_its_place() {
             format!("{{\"id\":1,\"v\":{}{}}}", "[".repeat(MAX_JSON_DEPTH + 1), "]".repeat(MAX_JSON_DEPTH + 1)),
             "nests deeper",
         ),
+        (format!("id\n1\n{}", "k".repeat(MAX_LINE_BYTES + (1 << 20))), "line 3: this row is over the limit of 256 MiB"),
         (format!("id\n{}\n", "k".repeat(MAX_KEY_BYTES + 1)), "line 2: column \"id\": the key is over the limit"),
         (format!("{{\"id\":1,\"v\":\"{}\"}}", "v".repeat(MAX_VALUE_BYTES + 1)), "the value is over the limit"),
     ];
@@ -294,4 +296,59 @@ fn input_beyond_a_limit_is_refused_with_its_place() {
         let error = Folder::new().sync("in.txt", text).unwrap_err().to_string();
         assert!(error.contains(wanted), "{error}");
     }
+}
+
+#[test]
+fn addresses_and_lists_do_not_change_how_other_columns_read() {
+    let text = "id,ip,load,list\n1,192.168.100.200,1.250,\"1,2\"\n2,172.217.160.142,2.125,\"10,20\"\n";
+    let table = Folder::new().sync("in.csv", text).unwrap();
+    assert!(table.contains("1,192.168.100.200,1.250,"), "{table}");
+}
+
+#[test]
+fn folder_of_another_engines_table_is_refused_and_partitions_are_named() {
+    let folder = Folder::new();
+    for (id, country) in ["NO", "PE"].iter().enumerate() {
+        std::fs::create_dir_all(folder.path().join(format!("in/country={country}"))).unwrap();
+        std::fs::write(folder.path().join(format!("in/country={country}/0.csv")), format!("id\n{id}\n")).unwrap();
+    }
+    let notices = folder.notices.clone();
+    let read = ReadOptions::new().on_notice(move |line| *notices.lock().unwrap() += line);
+    let load = Load::sync([folder.path().join("in")]).spec(TableSpec::new().key(["id"])).read(read);
+    assert_eq!(folder.run(load.clone()).unwrap(), "id\n0\n1\n");
+    assert!(folder.notices.lock().unwrap().contains("\"country\" in the folders' names is not loaded"));
+    std::fs::create_dir(folder.path().join("in/_delta_log")).unwrap();
+    assert!(folder.run(load).unwrap_err().to_string().contains("is a Delta Lake table"));
+}
+
+#[test]
+fn events_of_a_second_source_table_are_refused_or_passed_over() {
+    let events = [
+        (Format::Maxwell, r#"{"table":"NAME","type":"insert","data":{"id":1,"v":"NAME"}}"#),
+        (Format::Canal, r#"{"table":"NAME","type":"INSERT","data":[{"id":"1","v":"NAME"}]}"#),
+        (Format::Debezium, r#"{"source":{"table":"NAME"},"op":"c","after":{"id":1,"v":"NAME"}}"#),
+    ];
+    for (format, event) in events {
+        let (folder, read) = (Folder::new(), ReadOptions::new().format(format));
+        std::fs::write(folder.path().join("in"), ["users", "tags"].map(|name| event.replace("NAME", name)).join("\n"))
+            .unwrap();
+        let load = Load::upsert([folder.path().join("in")]).spec(TableSpec::new().key(["id"]));
+        let error = folder.run(load.clone().read(read.clone())).unwrap_err().to_string();
+        assert!(error.contains("line 2: there are events of both \"users\" and \"tags\""), "{error}");
+        assert_eq!(folder.run(load.read(read.source_tables(["users"]))).unwrap(), "id,v\n1,users\n");
+    }
+}
+
+#[test]
+fn rejects_are_in_place_as_soon_as_their_load_has_committed() {
+    let folder = with_table("id,n\n1,1\n");
+    let rejects = folder.path().join("rejects.csv");
+    let load = folder.load("in.csv", "id,n\n1,x\n", ReadOptions::new()).rejects(&rejects);
+    let mut lines = 0;
+    let count = |_: &lalian::Commit, _: &Table| {
+        lines = std::fs::read_to_string(&rejects).unwrap().lines().count();
+        Ok(())
+    };
+    load.run(folder.path().join("t"), count).unwrap();
+    assert_eq!(lines, 2);
 }

@@ -23,7 +23,7 @@ fn loaded(julian_day: u32, nanos_of_day: u32) -> lalian::Result<String> {
     group.close().unwrap();
     file.close().unwrap();
 
-    let table = Load::sync([path]).table(TableSpec::new().key(["at"])).run(folder.path().join("t"), |_, _| {})?;
+    let table = Load::sync([path]).spec(TableSpec::new().key(["at"])).run(folder.path().join("t"), |_, _| Ok(()))?;
     let mut text = Vec::new();
     Output::new(Format::Csv).write(table.snapshot()?.scan(&ScanOptions::new())?, &mut text, "memory")?;
     Ok(String::from_utf8(text).unwrap())

@@ -6,13 +6,13 @@
 """
 
 from . import errors
-from ._lalian import VERSION
+from ._lalian import VERSION as _VERSION
 from ._results import Commit, Publication, Rows
 from ._store import Change, Revision, Store, StoreSnapshot, Transaction
 from ._table import Table, create, import_, open, sync, upsert
 from .errors import Error
 
-__version__: str = VERSION
+__version__: str = _VERSION
 __all__ = [
     "Change",
     "Commit",

@@ -5,9 +5,12 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 
@@ -23,7 +26,26 @@ def _is_from(library: str, name: str, data: object) -> bool:
     return library in sys.modules and isinstance(data, getattr(sys.modules[library], name))
 
 
+def prints_as_a_value(given: object) -> bool:
+    """Whether its text is one that a column reads exactly."""
+    return isinstance(given, str | int | Decimal | date | time | UUID) or _is_from("numpy", "generic", given)
+
+
+def _kind(value: object) -> str:
+    if isinstance(value, datetime):
+        return "times with no zone" if value.tzinfo is None else "times with a zone"
+    kinds = ((bool, "booleans"), (date, "dates"), (int | float | Decimal, "numbers"), (str, "texts"), (bytes, "bytes"))
+    return next((name for kind, name in kinds if isinstance(value, kind)), "")
+
+
 def _column(name: str, values: Any) -> Any:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f'column "{name}" is no list of values: a dict holds columns, and one row goes in a list')
+    if isinstance(values, list | tuple):
+        # Arrow would take the type of the first value, and force the others into it.
+        samples = {(type(value), getattr(value, "tzinfo", None) is None): value for value in values}
+        if len(kinds := sorted({_kind(value) for value in samples.values()} - {""})) > 1:
+            raise InvalidError(f'column "{name}" mixes {kinds[0]} and {kinds[1]}')
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError) as cause:
@@ -58,8 +80,13 @@ def _for_json(value: object) -> object:
         return [_for_json(item) for item in value]
     if isinstance(value, bytes):
         return value.hex()
-    is_plain = value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
-    return value if is_plain else str(value)
+    if "pandas" in sys.modules and any(value is getattr(sys.modules["pandas"], name) for name in ("NA", "NaT")):
+        return None
+    if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if not isinstance(value, float) and not prints_as_a_value(value):
+        raise InvalidError(f"a {type(value).__name__} is no value of a column")
+    return str(value)
 
 
 @contextmanager

@@ -5,6 +5,9 @@ from datetime import date, datetime
 from os import PathLike
 from typing import Any, Literal, TypeAlias, TypedDict
 
+LOOK_EVERY_MILLISECONDS = 200
+"""How long a wait for commits goes without looking for Ctrl-C."""
+
 Path: TypeAlias = str | PathLike[str]
 Names: TypeAlias = str | Sequence[str]
 Position: TypeAlias = str | date | datetime | int
@@ -50,6 +53,7 @@ class FileOptions(TypedDict, total=False):
     sheet: str
     date_format: str
     decimal: Literal["point", "comma"]
+    source_tables: Names
 
 
 class DeleteOptions(CommitOptions, FileOptions, total=False):

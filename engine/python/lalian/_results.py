@@ -113,7 +113,7 @@ def commit_of(report: tuple[str, str, str | None], is_dry: bool) -> Commit:
     (row, more), failure = map(json.loads, report[:2]), report[2]
     log = logging.getLogger("lalian")
     if failure:
-        log.warning("version %d is committed, but the compaction after it failed: %s", row["version"], failure)
+        log.warning("version %d is committed, but the upkeep after it failed: %s", row["version"], failure)
     if more["sole_cause"]:
         log.warning(
             "column %r alone causes nearly all the updates: if that is no real change, ignore it", more["sole_cause"]
@@ -123,7 +123,7 @@ def commit_of(report: tuple[str, str, str | None], is_dry: bool) -> Commit:
     return Commit(**row, column_changes=more["column_changes"] if is_dry else {})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Publication:
     """What `Table.publish` did."""
 

@@ -24,20 +24,22 @@ from typing import Any, Self, Unpack
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import _options, _table
-from ._results import Commit
+from . import _lalian, _options, _table
+from ._results import Commit, Rows
 from .errors import (
     AlreadyExistsError,
     BusyError,
     ConflictError,
     InvalidError,
+    NewerFormatError,
     NotFoundError,
-    TooManyChangesError,
-    TooManyDeletesError,
 )
 
 _COUNTS = ("rows", "inserted", "updated", "deleted", "unchanged", "duplicates", "late", "rejected", "warnings")
 _DIGEST = "lalian.digest"
+_LAYOUT = {"format": 1, "hash": "spark-xxhash64"}
+_SHARD_OPTIONS = {*_options.TableOptions.__annotations__, "memory", "allow_missing", "partial", "op_column"}
+"""Any other, such as `dry_run` or `evolve`, would leave the shards unlike their record or one another."""
 
 Report = dict[str, Any]
 """A shard's `Commit` as JSON. Empty if the shard holds this job's label with other rows."""
@@ -97,26 +99,9 @@ def _as_commit(report: Report, **changed: Any) -> Commit:
     return Commit(**fields)
 
 
-def _check_limits(total: Report, max_delete: float | None, max_change: float | None) -> None:
-    before = total["updated"] + total["unchanged"] + total["deleted"]
-    limits = [
-        (
-            TooManyDeletesError,
-            "delete",
-            total["deleted"],
-            (50 if before < 500 else 20) if max_delete is None else max_delete,
-        ),
-        (
-            TooManyChangesError,
-            "update or delete",
-            total["updated"] + total["deleted"],
-            100 if max_change is None else max_change,
-        ),
-    ]
-    for error, verb, count, limit in limits:
-        if 100 * count > limit * before:
-            share = f"{100 * count / before:.1f}%"
-            raise error(f"the sync would {verb} {count} of {before} rows ({share}), and the limit is {limit}%")
+def _rows(parts: Iterable[pa.Table]) -> Rows:
+    whole = pa.concat_tables(parts)
+    return Rows(lambda: _lalian.Stream(whole))
 
 
 class ShardedTable:
@@ -129,7 +114,10 @@ class ShardedTable:
         self.path = Path(path).absolute()
         if not self.exists(path):
             raise NotFoundError(f"there is no sharded table at {path}")
-        self.shards: int = json.loads((self.path / "shards.json").read_text())["shards"]
+        layout = json.loads((self.path / "shards.json").read_text())
+        if any(layout.get(name) != known for name, known in _LAYOUT.items()):
+            raise NewerFormatError(f"a later release wrote {self.path / 'shards.json'}: upgrade lalian-db")
+        self.shards: int = layout["shards"]
 
     @staticmethod
     def exists(path: _options.Path) -> bool:
@@ -158,7 +146,7 @@ class ShardedTable:
             (draft / "commits").mkdir(parents=True)
             for number in range(shards):
                 _table.create(draft / f"shard-{number:04}", schema, **options)
-            _write_whole(draft / "shards.json", {"format": 1, "shards": shards, "hash": "spark-xxhash64"})
+            _write_whole(draft / "shards.json", _LAYOUT | {"shards": shards})
             try:
                 draft.rename(folder)
             except OSError as cause:
@@ -173,7 +161,7 @@ class ShardedTable:
     def _records(self) -> list[dict[str, Any]]:
         return [json.loads(path.read_text()) for path in sorted((self.path / "commits").glob("[0-9]*.json"))]
 
-    def log(self) -> list[Commit]:
+    def commits(self) -> list[Commit]:
         """The recorded commits, oldest first."""
         return [_as_commit(record["commit"]) for record in self._records()]
 
@@ -184,23 +172,23 @@ class ShardedTable:
             raise InvalidError(f"there is no version {version}: the last is {len(records)}")
         return [[0, *(record["versions"][number] for record in records[:version])] for number in range(self.shards)]
 
-    def scan(self, *, as_of: _options.Position | None = None, version: int | None = None) -> pa.Table:
+    def scan(self, *, as_of: _options.Position | None = None, version: int | None = None) -> Rows:
         """All the rows on this machine, shard after shard."""
         each = enumerate(self.shard_versions(version))
-        return pa.concat_tables(
-            self.shard(number).scan(as_of=as_of, version=own[-1]).to_arrow() for number, own in each
-        )
+        return _rows(self.shard(number).scan(as_of=as_of, version=own[-1]).to_arrow() for number, own in each)
 
-    def history(self, *, version: int | None = None) -> pa.Table:
+    def history(self, *, version: int | None = None) -> Rows:
         """The whole zipper table on this machine, shard after shard."""
         each = enumerate(self.shard_versions(version))
-        return pa.concat_tables(
+        return _rows(
             renumbered(self.shard(number).history(version=own[-1]).to_arrow(), own) for number, own in each
         )
 
-    def load_shard(self, job: Job, number: int, batches: Iterable[pa.RecordBatch]) -> Report:
+    def _load_shard(self, job: Job, number: int, batches: Iterable[pa.RecordBatch]) -> Report:
         """One task: loads a shard with the job's label and time, so that a retry loads it once."""
-        shard, digest = self.shard(number), hashlib.sha256()
+        # A late task of a dead job may have the same label and rows, and yet have done another thing.
+        asked = json.dumps([job.operation, job.at, job.options], sort_keys=True, default=str)
+        shard, digest = self.shard(number), hashlib.sha256(asked.encode())
         # The digest must be known before the commit, and so the rows are read first.
         with tempfile.NamedTemporaryFile(prefix=f"shard-{number}-", suffix=".arrows") as spool:
             writer = None
@@ -211,7 +199,7 @@ class ShardedTable:
                 writer.close()
                 spool.flush()
                 spool.seek(0)
-                digest = hashlib.file_digest(spool, "sha256")
+                digest.update(hashlib.file_digest(spool, "sha256").digest())
             rows = pa.ipc.open_stream(pa.memory_map(spool.name)) if writer else []
             options = {**job.options, "label": job.label, "at": job.at, "meta": {_DIGEST: digest.hexdigest()}}
             commit = (
@@ -253,7 +241,7 @@ class ShardedTable:
         _write_whole(pending, {"asked": asked, "job": dataclasses.asdict(job)})
         return job
 
-    def run_job(
+    def _run_job(
         self,
         operation: str,
         run_tasks: Callable[[Job], dict[int, Report]],
@@ -266,7 +254,9 @@ class ShardedTable:
         wait: float = 60,
         **options: Any,
     ) -> Commit:
-        """The driver: `run_tasks` calls `load_shard` for each shard that has rows, and then this records them all."""
+        """The driver: `run_tasks` calls `_load_shard` for each shard that has rows, and then this records them all."""
+        if unknown := options.keys() - _SHARD_OPTIONS:
+            raise TypeError(f"a sharded table takes no keyword argument {min(unknown)!r}")
         with _locked(self.path, wait):
             records = self._records()
             if done := [record for record in records if label is not None and record["commit"]["label"] == label]:
@@ -276,7 +266,7 @@ class ShardedTable:
                 job = self._begin(operation, label, at, options, records)
                 given = run_tasks(job)
                 reports = [
-                    given[number] if number in given else self.load_shard(job, number, [])
+                    given[number] if number in given else self._load_shard(job, number, [])
                     for number in range(self.shards)
                 ]
                 if [report.get("version") for report in reports] == [version + 1 for version in job.versions]:
@@ -291,7 +281,9 @@ class ShardedTable:
                 for name in _COUNTS
             }
             if operation == "sync":
-                _check_limits(total, max_delete, max_change)
+                counts: Report = total
+                current, limits = counts["updated"] + counts["unchanged"] + counts["deleted"], {"max_delete": max_delete, "max_change": max_change}
+                _lalian.check_limits(current, counts["updated"], counts["deleted"], limits)
             rules = {rule for report in reports for rule in report["failed_checks"]}
             total |= {
                 "failed_checks": {

@@ -7,13 +7,12 @@ from types import TracebackType
 from typing import Any, Self, TypeAlias, Unpack
 
 from . import _lalian
-from ._options import MachineOptions, Path
+from ._options import LOOK_EVERY_MILLISECONDS, MachineOptions, Path
+from .errors import InvalidError
 
 Given: TypeAlias = bytes | str
 Found: TypeAlias = Any
 """`str` in a store of text, and otherwise `bytes`."""
-
-_LOOK_EVERY_MILLISECONDS = 200
 
 
 def _encoded(given: Given) -> bytes:
@@ -24,7 +23,7 @@ def _encoded_or_none(given: Given | None) -> bytes | None:
     return None if given is None else _encoded(given)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Revision:
     """One value that a key had."""
 
@@ -38,7 +37,7 @@ class Revision:
     """The text that was attached to the commit that set it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Change:
     """How one commit changed one key. None stands for no value."""
 
@@ -88,8 +87,10 @@ class StoreSnapshot(_Decoder):
 
     def history(self, key: Given) -> list[Revision]:
         """Each value that `key` has had, oldest first."""
-        found = self._native.history(_encoded(key))
-        return [Revision(self._decoded(own[0]), *own[1:5], dict(own[5])) for own in found]
+        return [
+            Revision(value=self._decoded(value), valid_from=start, valid_to=end, deleted=deleted, version=version, meta=dict(meta))
+            for value, start, end, deleted, version, meta in self._native.history(_encoded(key))
+        ]
 
 
 class Transaction(_Decoder):
@@ -133,7 +134,7 @@ class Store(_Decoder):
     """A key-value store with history. It is created if the folder is empty or absent: of `text`, or else of bytes.
 
     Each write is one commit, and returns its version. The first takes the store's lock until it is closed, which a
-    `with` block does. Unless it is `durable`, a power cut may lose the commits since the last `flush`.
+    `with` block does. Unless it is `durable`, a power cut may lose the commits since the last `persist`.
     """
 
     def __init__(
@@ -147,6 +148,8 @@ class Store(_Decoder):
     ) -> None:
         self._native = _lalian.Store(path, text, {**options, "durable": durable, "read_only": read_only})
         super().__init__(self._native.holds_text())
+        if text and not self._is_text:
+            raise InvalidError(f"the store at {path} holds bytes, not text")
 
     def __enter__(self) -> Self:
         return self
@@ -211,13 +214,18 @@ class Store(_Decoder):
     def watch(self, version: int) -> Iterator[Change]:
         """The changes of the commits after `version`, whichever process makes them, for ever."""
         while True:
-            for own, changes in self._native.changes(version, _LOOK_EVERY_MILLISECONDS):
-                yield from (Change(own, *map(self._decoded, change)) for change in changes)
-                version = own
+            for committed, changes in self._native.changes(version, LOOK_EVERY_MILLISECONDS):
+                for key, before, after in (map(self._decoded, change) for change in changes):
+                    yield Change(version=committed, key=key, before=before, after=after)
+                version = committed
 
-    def flush(self) -> None:
+    def purge(self, key: Given) -> int:
+        """Erases `key` from the present, from all history and from every file."""
+        return self._native.purge(_encoded(key))
+
+    def persist(self) -> None:
         """Makes every commit so far durable."""
-        self._native.flush()
+        self._native.persist()
 
     def close(self) -> None:
         """Stops background work and lets go of the lock."""

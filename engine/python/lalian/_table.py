@@ -1,5 +1,6 @@
 """Tables."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from . import _inputs, _lalian
 from ._options import (
+    LOOK_EVERY_MILLISECONDS,
     AlterOptions,
     CommitOptions,
     DeleteOptions,
@@ -27,8 +29,6 @@ from ._options import (
 )
 from ._results import Commit, Publication, Rows, commit_of
 from .errors import DamagedError
-
-_LOOK_EVERY_MILLISECONDS = 200
 
 
 def _parts(key: object) -> list[object]:
@@ -172,7 +172,7 @@ class Table:
     def follow(self, since: int = 0) -> Iterator[Rows]:
         """The same, and then more as commits land, for ever."""
         while True:
-            if self._handle.wait_for_commit(since, _LOOK_EVERY_MILLISECONDS):
+            if self._handle.wait_for_commit(since, LOOK_EVERY_MILLISECONDS):
                 snapshot = self._snapshot()
                 yield Rows(partial(snapshot.changes, since))
                 since = snapshot.version
@@ -207,7 +207,9 @@ class Table:
         self, dest: Path, *, as_of: Position | None = None, version: int | None = None, history: bool = False
     ) -> Publication:
         """Makes the Delta Lake table at `dest` equal to this one, or to its zipper table."""
-        return Publication(*self._snapshot(version, as_of).publish(dest, history))
+        names = (field.name for field in dataclasses.fields(Publication))
+        done: dict[str, Any] = dict(zip(names, self._snapshot(version, as_of).publish(dest, history), strict=True))
+        return Publication(**done)
 
 
 def _reopen(path: str, options: MachineOptions) -> Table:
@@ -222,7 +224,7 @@ def open(path: Path, **options: Unpack[MachineOptions]) -> Table:
 def create(path: Path, schema: Mapping[str, str] | pa.Schema, **options: Unpack[TableOptions]) -> Table:
     """Creates an empty table from an Arrow or Polars schema, or from types by name: `{"id": "int64"}`."""
     if isinstance(schema, Mapping) and not hasattr(schema, "__arrow_c_schema__"):
-        _lalian.create(path, None, {**options, "types": schema})
+        _lalian.create(path, None, {**options, "types": {**schema, **options.get("types", {})}})
     else:
         _lalian.create(path, pa.schema(schema).empty_table(), options)
     return Table(path)

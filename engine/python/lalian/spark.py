@@ -64,7 +64,9 @@ class _Reader(DataSourceReader):
         if "path" not in options:
             raise InvalidError("name the table: load(path)")
         path, version = abspath(options["path"]), int(options["version"]) if "version" in options else None
-        self._as_of, self._is_history = options.get("as_of"), options.get("history", "false").lower() == "true"
+        if (history := options.get("history", "false").lower()) not in ("true", "false"):
+            raise InvalidError("the option history is true or false")
+        self._as_of, self._is_history = options.get("as_of"), history == "true"
         self._columns = options["columns"].split(",") if "columns" in options else None
         tables: list[tuple[_table.Table, int | None, list[int] | None]]
         if ShardedTable.exists(path):
@@ -175,7 +177,7 @@ def _by_shard(rows: DataFrame, table: ShardedTable) -> DataFrame:
 
 
 def _open_or_create(rows: DataFrame, path: Path, options: dict[str, Any]) -> ShardedTable:
-    """Takes the table's own options out of `options`."""
+    """Takes `shards` out of `options`. The table's own options stay, for each shard to confirm."""
     shards, spec = (
         options.pop("shards", None),
         {name: options[name] for name in TableOptions.__annotations__ if name in options},
@@ -198,7 +200,7 @@ def _load(operation: str, rows: DataFrame, place: Path | ShardedTable, options: 
         def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             if (first := next(batches, None)) is not None:
                 number = first.column(_SHARD)[0].as_py()
-                report = table.load_shard(
+                report = table._load_shard(
                     job, number, (batch.drop_columns(_SHARD) for batch in chain([first], batches))
                 )
                 yield pa.record_batch({"shard": [number], "report": [json.dumps(report)]})
@@ -206,7 +208,7 @@ def _load(operation: str, rows: DataFrame, place: Path | ShardedTable, options: 
         done = _by_shard(rows, table).mapInArrow(task, "shard long, report string").collect()
         return {number: json.loads(report) for number, report in done}
 
-    return table.run_job(operation, run_tasks, **options)
+    return table._run_job(operation, run_tasks, **options)
 
 
 def sync(rows: DataFrame, table: Path | ShardedTable, **options: Unpack[SyncOptions]) -> Commit:

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+use lalian::internal::guarded;
 use lalian::{Error, ErrorKind, Options};
 use pyo3::prelude::*;
 
@@ -33,7 +34,7 @@ pub(crate) fn interruptible() -> Options {
 
 pub(crate) fn call<T: Send>(py: Python, work: impl FnOnce() -> lalian::Result<T> + Send) -> PyResult<T> {
     let outer = LAST_LOOK.replace(Some(Instant::now()));
-    let outcome = py.detach(|| lalian::pipeline::guarded(work));
+    let outcome = py.detach(|| guarded(work));
     LAST_LOOK.set(outer);
     RAISED.take().map_or_else(|| outcome.map_err(|error| to_python(py, &error)), Err)
 }

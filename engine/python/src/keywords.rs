@@ -24,11 +24,16 @@ impl FromPyObject<'_, '_> for AnyValue {
             () if given.is_instance_of::<PyBool>() => given.extract::<bool>()?.into(),
             () if given.is_instance_of::<PyFloat>() => given.extract::<f64>()?.into(),
             () if given.is_instance_of::<PyBytes>() => given.extract::<&[u8]>()?.into(),
-            () => {
-                given.extract::<i64>().map(Value::from).or_else(|_| given.str().map(|text| text.to_string().into()))?
-            }
+            () if let Ok(number) = given.extract::<i64>() => number.into(),
+            () if prints_as_a_value(&given)? => given.str()?.to_string().into(),
+            () => return Err(PyTypeError::new_err(format!("a {} is no key, bound or time", given.get_type().name()?))),
         }))
     }
+}
+
+/// Anything has a text, and as a key that of a dict or a data frame would match nothing, unnoticed.
+fn prints_as_a_value(given: &Bound<PyAny>) -> PyResult<bool> {
+    given.py().import("lalian._inputs")?.call_method1("prints_as_a_value", (given,))?.extract()
 }
 
 impl From<AnyValue> for Value {
@@ -46,6 +51,8 @@ impl FromPyObject<'_, '_> for Texts {
     fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         match given.is_instance_of::<PyString>() {
             true => Ok(Self(vec![given.extract()?])),
+            // A read is made again each time that its rows are, and a generator would be empty by then.
+            false if given.len().is_err() => Err(PyTypeError::new_err("give a name, or a list of names")),
             false => given.try_iter()?.map(|item| item?.extract()).collect::<PyResult<_>>().map(Self),
         }
     }
@@ -145,7 +152,7 @@ impl<'py> Keywords<'py> {
         };
         let write = self.apply(WriteOptions::new(), "at", |own, at: AnyValue| own.at(at))?;
         let write = self.apply(write, "label", |own, label: String| own.label(label))?;
-        self.apply(self.apply(write, "meta", meta)?, "dry_run", WriteOptions::dry_run)
+        self.apply(write, "meta", meta)
     }
 
     pub(crate) fn read(&self) -> PyResult<ReadOptions> {
@@ -170,10 +177,10 @@ impl<'py> Keywords<'py> {
             read = self.apply(read, name, set)?;
         }
         read = match self.take::<char>("delimiter")? {
-            Some(delimiter) if delimiter.is_ascii() && !"\"\r\n".contains(delimiter) => read.delimiter(delimiter as u8),
-            Some(_) => return Err(PyValueError::new_err("delimiter is one ASCII character other than a quote")),
+            Some(delimiter) => read.delimiter(delimiter.try_into().unwrap_or(u8::MAX)),
             None => read,
         };
+        read = self.apply(read, "source_tables", |own, Texts(names)| own.source_tables(names))?;
         read = match self.take::<String>("decimal")?.as_deref() {
             Some(mark @ ("point" | "comma")) => read.decimal_comma(mark == "comma"),
             Some(_) => return Err(PyValueError::new_err("decimal is 'point' or 'comma'")),

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use lalian::{HistoryOptions, JoinOptions, Part, ScanOptions, Table};
-use lalian_io::{commit_rows, join_file};
+use lalian_io::internal::commit_rows;
+use lalian_io::join_file;
 use pyo3::prelude::*;
 
 use crate::errors::{call, to_python};
@@ -73,7 +74,7 @@ impl Snapshot {
     }
 
     fn describe(&self, py: Python) -> PyResult<String> {
-        call(py, || lalian_io::describe(&self.0))
+        call(py, || lalian_io::internal::describe(&self.0))
     }
 
     fn get(&self, py: Python, key: Vec<AnyValue>) -> PyResult<Option<Stream>> {
@@ -123,7 +124,7 @@ impl Snapshot {
     }
 
     fn diff(&self, py: Python, earlier: &Self) -> PyResult<Stream> {
-        call(py, || self.0.diff(&earlier.0).map(Stream::from))
+        call(py, || self.0.diff_from(&earlier.0).map(Stream::from))
     }
 
     fn changes(&self, py: Python, since: u64) -> PyResult<Stream> {
@@ -131,7 +132,7 @@ impl Snapshot {
     }
 
     fn log(&self, py: Python) -> PyResult<Stream> {
-        call(py, || commit_rows(self.0.commits(), self.0.schema().timezone()).map(Stream::from))
+        call(py, || commit_rows(self.0.log(), self.0.schema().timezone()).map(Stream::from))
     }
 
     fn join(&self, py: Python, facts: &Bound<PyAny>, on: Texts, time: String, keywords: Keywords) -> PyResult<Stream> {

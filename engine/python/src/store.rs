@@ -96,8 +96,12 @@ impl Store {
         })
     }
 
-    fn flush(&self, py: Python) -> PyResult<()> {
-        call(py, || self.0.flush())
+    fn purge(&self, py: Python, key: &[u8]) -> PyResult<u64> {
+        call(py, || Ok(self.0.purge(key)?.version()))
+    }
+
+    fn persist(&self, py: Python) -> PyResult<()> {
+        call(py, || self.0.persist())
     }
 
     fn close(&self, py: Python) -> PyResult<()> {

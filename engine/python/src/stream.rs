@@ -52,6 +52,11 @@ impl Stream {
 
 #[pymethods]
 impl Stream {
+    #[new]
+    fn new(data: &Bound<PyAny>) -> PyResult<Self> {
+        import(data).map(Self::from)
+    }
+
     #[pyo3(signature = (requested_schema = None))]
     fn __arrow_c_stream__<'py>(
         &self,

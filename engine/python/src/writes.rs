@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
+use lalian::internal::check_sync_limits;
 use lalian::{Alteration, ColumnType, Commit, ImportOptions, Options, Table, TableSpec, WriteOptions};
-use lalian_io::{Data, Format, Load, Output, commit_rows};
+use lalian_io::internal::commit_rows;
+use lalian_io::{Data, Format, Load, Output};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde_json::json;
@@ -28,6 +30,25 @@ fn report(commit: &Commit, table: &Table, compacts: bool) -> lalian::Result<Repo
     // The commit has landed, so a failure here must not pass for one of it.
     let failure = (compacts && !commit.skipped()).then(|| table.compact().err()).flatten();
     Ok((String::from_utf8_lossy(&row).into(), more.to_string(), failure.map(|error| error.to_string())))
+}
+
+/// Nor must a failure here.
+fn close(table: Table, last: Option<&mut Report>) {
+    if let (Err(error), Some((.., failure))) = (table.close(), last) {
+        failure.get_or_insert(error.to_string());
+    }
+}
+
+/// The engine's limits on a sync, for the totals of a sharded table.
+#[pyfunction]
+pub(crate) fn check_limits(py: Python, current: u64, updated: u64, deleted: u64, keywords: Keywords) -> PyResult<()> {
+    let options = with_limits(WriteOptions::new(), &keywords)?;
+    keywords.finish().and_then(|()| call(py, || check_sync_limits(&options, current, updated, deleted, None)))
+}
+
+fn with_limits(write: WriteOptions, keywords: &Keywords) -> PyResult<WriteOptions> {
+    let write = keywords.apply(write, "max_delete", WriteOptions::max_delete_percent)?;
+    keywords.apply(write, "max_change", WriteOptions::max_change_percent)
 }
 
 /// How to open the table, how to commit, and whether to compact afterwards.
@@ -75,8 +96,7 @@ pub(crate) fn load(
     };
     let load = match operation {
         "sync" => {
-            write = keywords.apply(write, "max_delete", WriteOptions::max_delete_percent)?;
-            write = keywords.apply(write, "max_change", WriteOptions::max_change_percent)?;
+            write = with_limits(write, &keywords)?;
             Load::sync(data)
         }
         "upsert" => {
@@ -92,11 +112,12 @@ pub(crate) fn load(
     let load =
         keywords.apply(label.into_iter().fold(load, Load::label), "rejects", |own, path: PathBuf| own.rejects(path))?;
     let load = keywords.apply(keywords.apply(load, "evolve", Load::evolve)?, "at_from_name", Load::at_from_name)?;
-    let (load, mut reports) = (load.table(keywords.spec(TableSpec::new())?), Vec::new());
+    let (load, mut reports) = (load.spec(keywords.spec(TableSpec::new())?), Vec::new());
     keywords.finish()?;
     call(py, || {
-        load.run(path, |commit, table| reports.push(report(commit, table, compacts)))?.close()?;
-        reports.into_iter().collect()
+        let table = load.run(path, |commit, table| report(commit, table, compacts).map(|done| reports.push(done)))?;
+        close(table, reports.last_mut());
+        Ok(reports)
     })
 }
 
@@ -147,8 +168,9 @@ pub(crate) fn commit(
     keywords.finish()?;
     call(py, || {
         let table = options.open(path)?;
-        let done = report(&run(&table, &write)?, &table, compacts)?;
-        table.close().map(|()| done)
+        let mut done = report(&run(&table, &write)?, &table, compacts)?;
+        close(table, Some(&mut done));
+        Ok(done)
     })
 }
 

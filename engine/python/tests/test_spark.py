@@ -54,8 +54,8 @@ def failing(path, marks, times):
     """The table, but the task of shard 1 fails `times` times just after its commit."""
 
     class Failing(ShardedTable):
-        def load_shard(self, job, number, batches):
-            report = super().load_shard(job, number, batches)
+        def _load_shard(self, job, number, batches):
+            report = super()._load_shard(job, number, batches)
             (marks / f"process {os.getppid()}").touch()
             if number == 1 and (failures := len(list(marks.glob("failure*")))) < times:
                 (marks / f"failure {failures}").touch()
@@ -74,14 +74,14 @@ def test_sharded_history_equals_a_single_tables(spark, tmp_path):
         created = {} if path.exists() else {"key": ["region", "id"], "shards": 3}
         found = getattr(lalian.spark, operation)(frame(spark, rows), table, at=day, label=day, **created, **options)
         assert vars(found) | {"committed_at": None} == vars(wanted) | {"committed_at": None}
-        assert in_order(ShardedTable(path).history().to_pylist()) == in_order(lalian.open(single).history())
+        assert in_order(ShardedTable(path).history()) == in_order(lalian.open(single).history())
 
     def fail_halfway(rows, day, marks):
-        before = ShardedTable(path).history()
+        before = ShardedTable(path).history().to_arrow()
         with pytest.raises(Exception, match="the machine is gone"):
             lalian.spark.sync(frame(spark, rows), failing(path, tmp_path / marks, 99), at=day, label=day)
         assert ShardedTable(path).shard(1).version > ShardedTable(path).shard_versions()[1][-1]
-        assert ShardedTable(path).history() == before
+        assert ShardedTable(path).history().to_arrow() == before
 
     load("sync", snapshot(1, range(300)), "2024-01-01")
     load("upsert", snapshot(2, [*range(250, 350), *range(300, 320)]), "2024-01-02")
@@ -106,6 +106,9 @@ def test_sharded_history_equals_a_single_tables(spark, tmp_path):
         lalian.spark.sync(frame(spark, snapshot(7, [20, 21])), path, at="2024-01-06", label="2024-01-06")
     load("sync", snapshot(7, [20]), "2024-01-06", max_delete=100)
     assert lalian.spark.sync(frame(spark, []), path, label="2024-01-06").skipped
+
+    with pytest.raises(TypeError, match="dry_run"):
+        lalian.spark.upsert(frame(spark, []), path, dry_run=True)
 
     whole = lalian.open(single)
     assert read(spark, path, history=True) == in_order(whole.history())

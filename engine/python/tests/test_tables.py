@@ -246,3 +246,28 @@ def test_store(path):
 def test_command(cities):
     done = subprocess.run([sys.executable, "-m", "lalian", "get", cities.path, "1"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "id,city\n1,Riga\n")
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ({"id": [1, 2], "v": [dt.date(2024, 1, 31), SEEN]}, "mixes dates and times"),
+        ({"id": [1, 2], "v": [SEEN.replace(tzinfo=dt.UTC), SEEN]}, "mixes times with a zone and times with no zone"),
+        ([{"id": 1, "v": 1.5}, {"id": 2, "v": True}], "mixes booleans and numbers"),
+        ({"id": "US", "v": "ab"}, "one row goes in a list"),
+    ],
+)
+def test_values_that_arrow_would_force_into_one_type_are_refused(path, rows, words):
+    with pytest.raises((errors.InvalidError, TypeError), match=words):
+        lalian.upsert(path, rows, key="id")
+
+
+def test_only_a_value_passes_for_a_key_or_a_cell(path):
+    lalian.upsert(path, [{"id": "1", "a": "x", "b": "y"}], key="id")
+    table = lalian.open(path)
+    with pytest.raises(TypeError, match="a dict is no key"):
+        table.purge({"id": "1"})
+    with pytest.raises(errors.InvalidError, match="no value of a column"):
+        table.upsert([{"id": "1", "a": object()}, {"id": "2"}], partial=True)
+    table.upsert([{"id": "1", "a": pd.NA}, {"id": "2"}], partial=True)
+    assert table.get("1") == {"id": "1", "a": None, "b": "y"}

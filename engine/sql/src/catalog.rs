@@ -1,15 +1,16 @@
 //! What the names in a script stand for: tables, files, and the functions that read the past.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::datasource::file_format::options::ParquetReadOptions;
 use datafusion::logical_expr::Expr;
 use datafusion::prelude::SessionContext;
-use lalian::text::{find_name, quoted};
+use lalian::internal::{find_name, quoted};
 use lalian::{Error, ErrorKind, Options, Result, Table, Value};
 use lalian_io::{Format, ReadOptions, TypedFile};
 
@@ -32,6 +33,8 @@ pub(crate) struct Catalog {
     read: ReadOptions,
     /// By their real path, since two handles to one table would wait for each other's lock.
     open: Mutex<HashMap<PathBuf, (Table, Present)>>,
+    /// The names that it has made known to the session. Any others there are the script's own.
+    registered: Mutex<HashSet<String>>,
 }
 
 impl Catalog {
@@ -41,7 +44,7 @@ impl Catalog {
         options: Options,
         read: ReadOptions,
     ) -> Arc<Self> {
-        let catalog = Arc::new(Self { paths, options, read, open: Mutex::default() });
+        let catalog = Arc::new(Self { paths, options, read, open: Mutex::default(), registered: Mutex::default() });
         for (name, parameters) in FUNCTIONS {
             session.register_udtf(name, Arc::new(Function { name, parameters, catalog: catalog.clone() }));
         }
@@ -64,6 +67,10 @@ impl Catalog {
         Ok(open.entry(real_path).or_insert((table, present)).clone())
     }
 
+    pub(crate) fn has_registered(&self, name: &str) -> bool {
+        self.registered.lock().unwrap_or_else(PoisonError::into_inner).contains(name)
+    }
+
     /// Moves every table on to its present, where it stays for one step.
     pub(crate) fn refresh(&self) -> Result<()> {
         for (table, present) in self.open.lock().unwrap_or_else(PoisonError::into_inner).values() {
@@ -84,20 +91,32 @@ impl Catalog {
         {
             return Ok(());
         }
+        self.registered.lock().unwrap_or_else(PoisonError::into_inner).insert(name.table().to_owned());
         let source = match self.table(name.table()) {
             Ok((_, present)) => Source::Scan(present),
-            // DataFusion's own reader skips the columns and pages that a query does not need.
-            Err(_) if path.is_file() && Format::of_path(path) == Some(Format::Parquet) => {
-                let (path, options) = (path.to_string_lossy(), ParquetReadOptions::default().file_extension(""));
-                return session.register_parquet(name.clone(), path, options).await.map_err(from_datafusion);
-            }
             Err(error) if error.kind() == ErrorKind::NotFound && path.exists() => {
-                Source::File(Box::new(TypedFile::open(path, &self.read)?))
+                let file = TypedFile::open(path, &self.read)?;
+                if suits_datafusions_reader(path, &file) {
+                    let (path, options) = (path.to_string_lossy(), ParquetReadOptions::default().file_extension(""));
+                    return session.register_parquet(name.clone(), path, options).await.map_err(from_datafusion);
+                }
+                Source::File(Box::new(file))
             }
             Err(error) => return Err(error),
         };
         session.register_table(name.clone(), Arc::new(Provider::of(source)?)).map(drop).map_err(from_datafusion)
     }
+}
+
+/// That skips the columns and pages that a query does not need. But it takes some names for patterns, and wraps around
+/// the far timestamps of Hive and Spark.
+fn suits_datafusions_reader(path: &Path, file: &TypedFile) -> bool {
+    let has_timestamps =
+        file.schema().fields().iter().any(|field| matches!(field.data_type(), DataType::Timestamp(..)));
+    path.is_file()
+        && Format::of_path(path) == Some(Format::Parquet)
+        && !path.to_string_lossy().contains(['*', '?', '['])
+        && !has_timestamps
 }
 
 #[derive(Debug)]

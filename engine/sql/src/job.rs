@@ -5,10 +5,12 @@ use chrono::SubsecRound;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::TableReference;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures::StreamExt;
+use lalian::internal::{flatten, quoted};
 use lalian::{Batches, ColumnType, Commit, Error, ErrorKind, Options, Result, Table, WriteOptions};
 use lalian_io::ReadOptions;
 use tokio::runtime::Runtime;
@@ -39,8 +41,14 @@ pub struct Job {
 pub enum Outcome {
     /// The rows of a query, in the Arrow types that tables give. They are computed as they are read.
     Rows(Batches),
-    /// A write, and its table.
-    Commit(Commit, Table),
+    /// A write.
+    #[non_exhaustive]
+    Commit {
+        /// Its report.
+        commit: Commit,
+        /// The table, still open.
+        table: Table,
+    },
 }
 
 impl Job {
@@ -115,14 +123,22 @@ impl Runner<'_> {
     fn run(&self, Step { number, statement, write, .. }: Step) -> Result<Option<Outcome>> {
         self.catalog.refresh()?;
         let Some(write) = write else { return Ok(self.rows(statement)?.map(in_table_types).map(Outcome::Rows)) };
+        if self.session.table_exist(TableReference::bare(&*write.table)).map_err(from_datafusion)?
+            && !self.catalog.has_registered(&write.table)
+        {
+            return Err(Error::invalid(format_args!(
+                "{} is the script's own view or table, and cannot be written",
+                quoted(&write.table)
+            )));
+        }
         let table = self.catalog.table(&write.table)?.0;
         let label = self.job.label.iter().map(|label| format!("{label}/{number}"));
         let options = label.fold(self.job.write.clone(), WriteOptions::label).allow_missing(true);
         // A write that its label skips reads no rows, and so its query is not even planned.
         let rows = std::iter::once_with(|| self.rows_to_write(statement, &write, &table));
-        let rows = lalian::pipeline::flatten(rows).map(|batch| batch?);
+        let rows = flatten(rows).map(|batch| batch?);
         let commit = if write.overwrites { table.sync(rows, &options) } else { table.upsert(rows, &options) }?;
-        Ok(Some(Outcome::Commit(commit, table)))
+        Ok(Some(Outcome::Commit { commit, table }))
     }
 
     fn rows_to_write(
@@ -158,6 +174,10 @@ impl Runner<'_> {
             state.execution_props_mut().query_execution_start_time = Some(chrono::Utc::now().trunc_subsecs(6));
             match state.statement_to_plan(statement).await.map_err(from_datafusion)? {
                 LogicalPlan::Dml(_) => Err(Error::invalid("rows change only by INSERT INTO and INSERT OVERWRITE")),
+                LogicalPlan::Copy(_) => Err(Error::invalid("COPY is not run: -o writes the rows of a query to a file")),
+                LogicalPlan::Ddl(DdlStatement::CreateExternalTable(_)) => {
+                    Err(Error::invalid("a file needs no table: read it as file('path')"))
+                }
                 plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
                     self.session.execute_logical_plan(plan).await.map(|_| None).map_err(from_datafusion)
                 }

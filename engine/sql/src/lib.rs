@@ -2,9 +2,13 @@
 //!
 //! A [`Job`] runs a script of queries and writes. A [`Provider`] puts a snapshot in a DataFusion session of your own.
 //!
-//! ```no_run
+//! ```
 //! use lalian_sql::{Job, Outcome};
 //!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # std::env::set_current_dir(&folder).unwrap();
+//! # let spec = lalian::TableSpec::new().column("city", lalian::ColumnType::String).key(["city"]);
+//! # lalian::Table::create("tables/customers", &spec)?;
 //! let job = Job::new().table("customers", "tables/customers").var("day", "2024-01-31");
 //! job.run("SELECT city, count(*) FROM as_of('customers', $day) GROUP BY city", |outcome| {
 //!     if let Outcome::Rows(rows) = outcome {

@@ -72,8 +72,14 @@ fn split_insert(insert: &Insert) -> Result<(Statement, Option<Write>)> {
             "a write is INSERT INTO or INSERT OVERWRITE, a table, perhaps its columns, and a query",
         ));
     };
+    let [ast::ObjectNamePart::Identifier(table)] = &table.0[..] else {
+        return Err(Error::invalid(format_args!(
+            "a table's name has no schema, as {table} does: quote it if it is a path"
+        )));
+    };
     let write = Write {
-        table: last_name(table),
+        // As in a query.
+        table: if table.quote_style.is_some() { table.value.clone() } else { table.value.to_ascii_lowercase() },
         columns: insert.columns.iter().map(last_name).collect(),
         overwrites: insert.overwrite,
     };

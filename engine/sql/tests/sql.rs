@@ -22,7 +22,7 @@ fn run(job: &Job, script: &str) -> lalian::Result<String> {
     let mut printed = String::new();
     job.run(script, |outcome| {
         printed += &match outcome {
-            Outcome::Commit(commit, _) => {
+            Outcome::Commit { commit, .. } => {
                 format!("{}{}\n", if commit.skipped() { "skipped " } else { "version " }, commit.version())
             }
             Outcome::Rows(rows) => csv(rows)?,
@@ -141,6 +141,9 @@ fn job_binds_values_names_the_step_that_fails_and_skips_those_that_committed() {
         (script, "step 3 (line 3): $n has no value"),
         ("INSERT OVERWRITE t SELECT * FROM t WHERE id < 9", "would delete"),
         ("INSERT INTO t SELECT 1", "1 columns for (id, city, n)"),
+        ("INSERT INTO staging.t SELECT * FROM t", "no schema"),
+        ("CREATE TEMPORARY VIEW t AS SELECT 1; INSERT INTO T SELECT 1, 'Oslo', 1", "the script's own view"),
+        ("COPY t TO 'copy.csv'", "COPY is not run"),
         ("DELETE FROM t", "only by INSERT"),
         ("SELECT 1;\nSELEC 2", "step 2 (line 2)"),
         ("SELECT * FROM as_of('t')", "as_of('table', time)"),

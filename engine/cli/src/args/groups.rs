@@ -86,6 +86,9 @@ pub(crate) struct FormatArgs {
     /// The decimal mark: 1,234.5 has a point, and 1.234,5 a comma [default: detected]
     #[arg(long, value_name = "MARK", value_parser = ["point", "comma"])]
     decimal: Option<String>,
+    /// For change events: the tables at the source whose events to load [default: the only one]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    source_tables: Vec<String>,
 }
 
 impl FormatArgs {
@@ -95,7 +98,8 @@ impl FormatArgs {
             with(with(options, self.encoding.as_ref(), ReadOptions::encoding), self.sheet.as_ref(), ReadOptions::sheet);
         let options =
             with(with(options, self.names.as_ref(), ReadOptions::names), self.skip_lines, ReadOptions::skip_lines);
-        let options = with(options, self.date_format.as_ref(), ReadOptions::date_format);
+        let options =
+            with(options.source_tables(&self.source_tables), self.date_format.as_ref(), ReadOptions::date_format);
         let options = with(options, self.decimal.as_ref().map(|mark| mark == "comma"), ReadOptions::decimal_comma);
         with(with(options, self.delimiter, ReadOptions::delimiter), null, ReadOptions::null)
     }

@@ -13,9 +13,9 @@ use lalian_format::segment::{SegmentMeta, StoredRows};
 use lalian_format::{RowId, Version, fingerprint};
 
 use super::relocate::Relocated;
+use crate::budget::Budget;
 use crate::kernel::order::Slot;
 use crate::kernel::select::pick_bytes;
-use crate::options::Budget;
 use crate::slices::KeyRange;
 use crate::storage::delta::{Delta, Keys};
 use crate::storage::directory::{Drafts, get_or_try_init};

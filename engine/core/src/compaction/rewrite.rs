@@ -8,8 +8,8 @@ use lalian_format::{Version, fingerprint};
 
 use super::groups::{Groups, lifetime};
 use super::policy::history_group_rows;
+use crate::budget::Size;
 use crate::fetch::Fetched;
-use crate::options::Size;
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::directory::Drafts;
 use crate::storage::shared::Shared;

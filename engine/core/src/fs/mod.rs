@@ -2,6 +2,9 @@
 //!
 //! The syncs track their caller, so that a test can ignore those of one line and see that each is needed.
 
+#[cfg(not(unix))]
+compile_error!("Lalian needs a POSIX system");
+
 mod disk;
 
 use std::fmt::Debug;

@@ -1,11 +1,13 @@
 //! Finds which pairs of rows differ. Values are canonical, so equal values have equal bytes.
 
-use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{BinaryType, ByteArrayType, Utf8Type};
+use arrow_array::{Array, ArrayRef};
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::{DataType, SortOptions};
 
+use super::order::Slot;
+use super::select::pick_column;
 use crate::Result;
 
 /// Sets `differs` for each pair whose row of `left` and row of `right` are not equal. NULL equals NULL.
@@ -15,76 +17,124 @@ pub(crate) fn mark_differences(
     pairs: &[(u32, u32)],
     differs: &mut [bool],
 ) -> Result<()> {
-    let mut both = Both { left, right, pairs, differs };
-    match (left.data_type(), left.data_type().primitive_width()) {
-        (DataType::Boolean, _) => {
-            let (a, b) = (left.as_boolean().values(), right.as_boolean().values());
-            both.mark(|i, j| a.value(i) != b.value(j));
-        }
-        (DataType::Utf8, _) => both.mark_bytes::<Utf8Type>(),
-        (DataType::Binary, _) => both.mark_bytes::<BinaryType>(),
-        (_, Some(1)) => both.mark_words::<u8>(),
-        (_, Some(2)) => both.mark_words::<u16>(),
-        (_, Some(4)) => both.mark_words::<u32>(),
-        (_, Some(8)) => both.mark_words::<u64>(),
-        (_, Some(16)) => both.mark_words::<i128>(),
-        _ => {
-            let compare = arrow_ord::ord::make_comparator(left, right, SortOptions::default())?;
-            both.mark(|i, j| compare(i, j).is_ne());
-        }
-    }
-    Ok(())
+    let slot = |row: u32| Slot { source: 0, row };
+    let (left_slots, right_slots): (Vec<_>, Vec<_>) = pairs.iter().map(|&(i, j)| (slot(i), slot(j))).unzip();
+    Both { arrays: [&[left], &[right]], slots: [&left_slots, &right_slots], differs }.compare()
 }
 
+/// For each row at the slots of one side, whether any column differs from that of the other side's row.
+/// Each side has at least one source, and all have the same columns.
+pub(crate) fn rows_differ(sources: [&[Vec<ArrayRef>]; 2], slots: [&[Slot]; 2]) -> Result<Vec<bool>> {
+    let mut differs = vec![false; slots[0].len()];
+    for place in 0..sources[0][0].len() {
+        let [left, right] = sources.map(|side| side.iter().map(|columns| columns[place].as_ref()).collect::<Vec<_>>());
+        Both { arrays: [&left, &right], slots, differs: &mut differs }.compare()?;
+    }
+    Ok(differs)
+}
+
+/// One column of both sides.
 struct Both<'a> {
-    left: &'a dyn Array,
-    right: &'a dyn Array,
-    pairs: &'a [(u32, u32)],
+    arrays: [&'a [&'a dyn Array]; 2],
+    slots: [&'a [Slot]; 2],
     differs: &'a mut [bool],
 }
 
-impl Both<'_> {
-    fn mark(&mut self, values_differ: impl Fn(usize, usize) -> bool) {
-        let rows = self.pairs.iter().map(|&(i, j)| (i as usize, j as usize)).zip(self.differs.iter_mut());
-        if self.left.null_count() == 0 && self.right.null_count() == 0 {
-            return rows.for_each(|((i, j), differs)| *differs |= values_differ(i, j));
+impl<'a> Both<'a> {
+    fn compare(mut self) -> Result<()> {
+        let data_type = self.arrays[0][0].data_type();
+        match (data_type, data_type.primitive_width()) {
+            (DataType::Boolean, _) => {
+                self.mark(|array| array.as_boolean().values(), |a, i, b, j| a.value(i) != b.value(j))
+            }
+            (DataType::Utf8, _) => self.mark_bytes::<Utf8Type>(),
+            (DataType::Binary, _) => self.mark_bytes::<BinaryType>(),
+            (_, Some(1)) => self.mark_words::<u8>(),
+            (_, Some(2)) => self.mark_words::<u16>(),
+            (_, Some(4)) => self.mark_words::<u32>(),
+            (_, Some(8)) => self.mark_words::<u64>(),
+            (_, Some(16)) => self.mark_words::<i128>(),
+            _ => {
+                let [left, right] = [0, 1].map(|side| pick_column(self.arrays[side], self.slots[side]));
+                let compare = arrow_ord::ord::make_comparator(&left?, &right?, SortOptions::default())?;
+                self.differs.iter_mut().enumerate().for_each(|(at, differs)| *differs |= compare(at, at).is_ne());
+            }
         }
-        let (left, right) = (self.left.nulls(), self.right.nulls());
-        for ((i, j), differs) in rows {
-            let (has_left, has_right) = (left.is_none_or(|n| n.is_valid(i)), right.is_none_or(|n| n.is_valid(j)));
-            *differs |= has_left != has_right || (has_left && values_differ(i, j));
+        Ok(())
+    }
+
+    /// `differ` gets what `view` made of an array, and a row there, for each side.
+    fn mark<V>(&mut self, view: impl Fn(&'a dyn Array) -> V, differ: impl Fn(&V, usize, &V, usize) -> bool) {
+        let [left, right] = self.arrays.map(|side| side.iter().map(|&array| view(array)).collect::<Vec<_>>());
+        let values_differ = |a: &Slot, b: &Slot| {
+            differ(&left[a.source as usize], a.row as usize, &right[b.source as usize], b.row as usize)
+        };
+        let rows = self.slots[0].iter().zip(self.slots[1]).zip(self.differs.iter_mut());
+        if self.arrays.iter().copied().flatten().all(|array| array.null_count() == 0) {
+            return rows.for_each(|((a, b), differs)| *differs |= values_differ(a, b));
+        }
+        let nulls = self.arrays.map(|side| side.iter().map(|array| array.nulls()).collect::<Vec<_>>());
+        let is_valid = |side: usize, slot: &Slot| {
+            nulls[side][slot.source as usize].is_none_or(|own| own.is_valid(slot.row as usize))
+        };
+        for ((a, b), differs) in rows {
+            *differs |= is_valid(0, a) != is_valid(1, b) || (is_valid(0, a) && values_differ(a, b));
         }
     }
 
-    /// In a snapshot, runs of neighbours meet runs of neighbours and are mostly equal, so one comparison settles many.
     fn mark_bytes<T: ByteArrayType<Offset = i32>>(&mut self) {
-        const RUN: usize = 16;
-        let (left, right) = (self.left, self.right);
-        let [a, b] =
-            [left, right].map(|array| (array.as_bytes::<T>().value_offsets(), array.as_bytes::<T>().value_data()));
-        let bytes_differ = |i: usize, j: usize, len: usize| {
-            a.1[a.0[i] as usize..a.0[i + len] as usize] != b.1[b.0[j] as usize..b.0[j + len] as usize]
-        };
-        for (pairs, differs) in self.pairs.chunks(RUN).zip(self.differs.chunks_mut(RUN)) {
-            let (i, j) = (pairs[0].0 as usize, pairs[0].1 as usize);
-            let is_run = pairs
-                .iter()
-                .zip(0..)
-                .fold(true, |so_far, (pair, at)| so_far & (*pair == (pairs[0].0 + at, pairs[0].1 + at)));
-            let have_same_lengths = || {
-                let ends = a.0[i..=i + pairs.len()].iter().zip(&b.0[j..=j + pairs.len()]);
-                ends.fold(true, |so_far, (x, y)| so_far & (x - y == a.0[i] - b.0[j]))
-            };
-            match is_run && have_same_lengths() && !bytes_differ(i, j, pairs.len()) {
-                true => Both { left, right, pairs, differs }.mark(|_, _| false),
-                false => Both { left, right, pairs, differs }.mark(|i, j| bytes_differ(i, j, 1)),
-            }
-        }
+        self.mark(
+            |array| (array.as_bytes::<T>().value_offsets(), array.as_bytes::<T>().value_data()),
+            |a, i, b, j| {
+                let (own, other) = (&a.0[i..i + 2], &b.0[j..j + 2]);
+                let len = (own[1] - own[0]) as usize;
+                other[1] - other[0] != len as i32
+                    || starts_differ(&a.1[own[0] as usize..], &b.1[other[0] as usize..], len)
+            },
+        );
     }
 
     fn mark_words<T: ArrowNativeType>(&mut self) {
-        let (left, right) = (self.left.to_data(), self.right.to_data());
-        let (a, b) = (left.buffer::<T>(0), right.buffer::<T>(0));
-        self.mark(|i, j| a[i] != b[j]);
+        let words = |array: &dyn Array| {
+            let data = array.to_data();
+            arrow_buffer::ScalarBuffer::<T>::new(data.buffers()[0].clone(), data.offset(), data.len())
+        };
+        self.mark(words, |a, i, b, j| a[i] != b[j]);
+    }
+}
+
+/// Whether the first `len` bytes differ. For short texts, one comparison of words is quicker than a call to `memcmp`.
+#[inline]
+fn starts_differ(a: &[u8], b: &[u8], len: usize) -> bool {
+    match (a.first_chunk(), b.first_chunk()) {
+        (Some(a), Some(b)) if len <= 16 => {
+            ((u128::from_le_bytes(*a) ^ u128::from_le_bytes(*b)).trailing_zeros() as usize) < 8 * len
+        }
+        _ => a[..len] != b[..len],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::StringArray;
+
+    use super::*;
+
+    #[test]
+    fn texts_differ_exactly_where_their_values_do() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let text = |random: &mut fastrand::Rng| {
+            "a".repeat([0, 15, 16, 40][random.usize(..4)]) + ["", "a", "b"][random.usize(..3)]
+        };
+        let texts: Vec<_> = (0..200).map(|_| (random.u8(..9) > 0).then(|| text(&mut random))).collect();
+        let whole: ArrayRef = Arc::new(StringArray::from(texts.clone()));
+        let halves = [vec![whole.slice(0, 100)], vec![whole.slice(100, 100)]];
+        let slots = [0; 2]
+            .map(|_| (0..5000).map(|_| Slot { source: random.u32(..2), row: random.u32(..100) }).collect::<Vec<_>>());
+        let value = |slot: &Slot| &texts[(100 * slot.source + slot.row) as usize];
+        let wanted: Vec<_> = slots[0].iter().zip(&slots[1]).map(|(a, b)| value(a) != value(b)).collect();
+        assert_eq!(rows_differ([&halves, &halves], [&slots[0], &slots[1]]).unwrap(), wanted);
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn take(columns: &[ArrayRef], rows: impl IntoIterator<Item = u32>) ->
 }
 
 /// Arrow's own kernel serves the nested types. For the others these loops take half its time.
-fn pick_column(arrays: &[&dyn Array], slots: &[Slot]) -> Result<ArrayRef> {
+pub(super) fn pick_column(arrays: &[&dyn Array], slots: &[Slot]) -> Result<ArrayRef> {
     let first = arrays[0];
     if arrays.iter().all(|array| array.logical_null_count() == array.len()) {
         return Ok(new_null_array(first.data_type(), slots.len()));

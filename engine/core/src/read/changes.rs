@@ -134,9 +134,19 @@ impl Snapshot {
     ///
     /// After the table's columns comes `_change_type`: `insert`, `delete`, or `update_preimage` followed by
     /// `update_postimage`.
-    pub fn diff(&self, earlier: &Self) -> Result<Batches> {
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs"));
+    /// # fn main() -> lalian::Result<()> {
+    /// # let (_folder, table) = customers()?;
+    /// let now = table.snapshot()?;
+    /// let diff = now.diff_from(&now.at_version(1)?)?.concat()?;
+    /// assert_eq!(diff.columns()[..2], *cities(&[(2, "Oslo"), (2, "Lima")]).columns());
+    /// # Ok(()) }
+    /// ```
+    pub fn diff_from(&self, earlier: &Self) -> Result<Batches> {
         let later_taken = if earlier.state.is_after(&self.state) { earlier } else { self };
-        if earlier.state.root != self.state.root {
+        if (&earlier.state.anchor, earlier.state.table_id) != (&self.state.anchor, self.state.table_id) {
             return Err(Error::invalid("a diff needs two snapshots of one table"));
         }
         let sight_of = |side: &Self| {
@@ -173,6 +183,9 @@ impl Snapshot {
     ///
     /// After the columns of a diff come `_commit_version` and `_commit_timestamp`, the clock at the commit.
     pub fn changes(&self, since: u64) -> Result<Batches> {
+        if self.as_of.is_some() {
+            return Err(Error::invalid("changes follow the versions, and cannot be read as of a position"));
+        }
         let schema = self.schema();
         let added = [
             change_type(),
@@ -201,9 +214,7 @@ impl Snapshot {
 
     /// Small commits go together, to be sorted by version in memory. A large one goes alone, slice by slice.
     fn next_window(&self, base: &Base, done: &mut Version) -> Result<Vec<(RangeInclusive<Version>, KeyRange)>> {
-        let row_bytes = base.segments.iter().map(|s| s.meta().memory_bytes / u64::from(s.meta().rows.max(1))).max();
-        let most_events =
-            (self.budget.slice.rows as u64).min(self.budget.slice.bytes as u64 / row_bytes.unwrap_or(1).max(1));
+        let most_events = self.budget.slice.rows.min(self.budget.slice.bytes / base.most_row_bytes().max(1)) as u64;
         let (first, mut events) = (done.next(), 0);
         while *done < self.version {
             events += base.ledger.get(done.next())?.counts.events;

@@ -37,7 +37,10 @@ impl SeenSegment {
     /// Its Parquet file, and a hash of that. `None` for rows that are only in the log.
     pub fn file(&self) -> Result<Option<(Arc<Path>, u128)>> {
         let Ok((_, data)) = self.segment().disk_files() else { return Ok(None) };
-        Ok(Some((data.path(), twox_hash::XxHash3_128::oneshot(&self.segment().index()?.data_checksums()?))))
+        Ok(Some((
+            data.absolute_path().into(),
+            twox_hash::XxHash3_128::oneshot(&self.segment().index()?.data_checksums()?),
+        )))
     }
 
     /// The bytes of its Parquet file, once their checksums are verified.

@@ -7,7 +7,7 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_ord::cmp;
 use lalian_format::{RowId, key};
 
-use crate::error::quoted;
+use crate::names::quoted;
 use crate::slices::KeyRange;
 use crate::storage::segment::Segment;
 use crate::text::Zone;
@@ -33,6 +33,7 @@ pub enum Comparison {
 
 impl Comparison {
     /// Splits `COLUMN OP VALUE` at its first operator. Spaces around the parts, and quotes around either, are dropped.
+    #[doc(hidden)]
     pub fn split(text: &str) -> Option<(&str, Self, &str)> {
         use Comparison::*;
         const SIGNS: [(&str, Comparison); 8] = [

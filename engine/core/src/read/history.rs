@@ -15,7 +15,7 @@ use crate::fetch::identical;
 use crate::storage::delta::Keys;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where};
-use crate::{Result, Value, pipeline};
+use crate::{Error, Result, Value, pipeline};
 
 /// Which part of the history to give.
 #[derive(Debug, Clone, Default)]
@@ -220,8 +220,15 @@ impl Snapshot {
     }
 
     /// How often each key changed in the period: its columns, then `_inserts`, `_updates` and `_deletes`.
-    /// Keys that did not change are left out.
+    /// Keys that did not change are left out. Options that shape or filter rows are refused.
     pub fn history_counts(&self, options: &HistoryOptions) -> Result<Batches> {
+        let HistoryOptions {
+            open_end, columns, conditions, renames, dates, end_inclusive, current_flag, row_id, ..
+        } = options;
+        let has_flag = [dates, end_inclusive, current_flag, row_id].contains(&&true);
+        if has_flag || open_end.is_some() || columns.is_some() || !conditions.is_empty() || !renames.is_empty() {
+            return Err(Error::invalid("counts of changes take only a key and a period"));
+        }
         let (schema, period) = (self.schema(), self.period(options)?);
         let added = ["_inserts", "_updates", "_deletes"].map(|name| Field::new(name, DataType::Int64, false));
         self.map_intervals(

@@ -17,13 +17,12 @@ use lalian_format::{Position, key};
 use super::batches::{Batches, batch};
 use super::shape::row_id;
 use super::snapshot::Snapshot;
-use crate::error::quoted;
+use crate::definition::column_type;
 use crate::fetch::Fetched;
 use crate::kernel::order::{Slot, compare_keys, order};
 use crate::kernel::select::{self, pick_bytes};
-use crate::schema::{find_name, no_such_column};
+use crate::names::{find_name, no_such_column, quoted};
 use crate::slices::{KeyRange, Slicer};
-use crate::spec::column_type;
 use crate::storage::delta::Keys;
 use crate::storage::state::Base;
 use crate::timeline::Timelines;
@@ -63,11 +62,13 @@ impl JoinOptions {
     }
 
     /// The name given for `time`.
+    #[doc(hidden)]
     pub fn time(&self) -> &str {
         &self.time
     }
 
     /// The names given for `on`.
+    #[doc(hidden)]
     pub fn on(&self) -> &[String] {
         &self.on
     }
@@ -107,6 +108,24 @@ impl Snapshot {
     ///
     /// After the facts' columns come the table's other than its key, with `_right` added to a name that clashes, and
     /// `_valid_from`. They are NULL where there is no match. A fact from before the horizon of an expiry is an error.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs"));
+    /// # fn main() -> lalian::Result<()> {
+    /// # let (_folder, table) = customers()?;
+    /// use std::sync::Arc;
+    ///
+    /// use lalian::JoinOptions;
+    /// use lalian::arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+    ///
+    /// let orders = RecordBatch::try_from_iter([
+    ///     ("customer", Arc::new(Int64Array::from(vec![2, 2])) as ArrayRef),
+    ///     ("placed", Arc::new(StringArray::from(vec!["2024-02-10", "2024-01-10"]))),
+    /// ])?;
+    /// let joined = table.snapshot()?.join(orders.into(), &JoinOptions::new(["customer"], "placed"))?.concat()?;
+    /// assert_eq!(joined["city"].as_ref(), &StringArray::from(vec!["Lima", "Oslo"]));
+    /// # Ok(()) }
+    /// ```
     pub fn join(&self, facts: Batches, options: &JoinOptions) -> Result<Batches> {
         let (join, budget) = (Arc::new(Join::new(self, &facts.schema(), options)?), self.budget);
         let (output, preparer) = (join.output.clone(), join.clone());
@@ -118,13 +137,7 @@ impl Snapshot {
         });
         let mut prepared =
             pipeline::map(pipeline::flatten(pieces), budget.threads, move |facts| preparer.prepare(facts));
-        let row_bytes = join
-            .base
-            .segments
-            .iter()
-            .map(|s| s.meta().memory_bytes as usize / s.meta().rows.max(1) as usize)
-            .max()
-            .unwrap_or(0);
+        let row_bytes = join.base.most_row_bytes();
         let rounds = std::iter::from_fn(move || {
             let (mut round, mut bytes) = (Vec::new(), 0);
             while bytes < budget.memory_bytes / 2 || round.is_empty() {
@@ -233,7 +246,7 @@ impl Join {
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
         round
             .iter()
-            .for_each(|batch| slicer.add_keys(&batch.keys, crate::options::Size { rows: batch.keys.len(), bytes: 0 }));
+            .for_each(|batch| slicer.add_keys(&batch.keys, crate::budget::Size { rows: batch.keys.len(), bytes: 0 }));
         slicer.add_segments(self.segments.iter().map(|&place| &self.base.segments[place as usize]))?;
         // Source 0 is a row of NULLs, for the facts that match nothing.
         let mut sources = vec![

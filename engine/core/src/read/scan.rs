@@ -76,6 +76,18 @@ struct Scan {
 
 impl Snapshot {
     /// Each key's row.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs"));
+    /// # fn main() -> lalian::Result<()> {
+    /// # let (_folder, table) = customers()?;
+    /// use lalian::{Comparison, ScanOptions};
+    ///
+    /// let in_oslo = ScanOptions::new().filter("city", Comparison::Equal, "Oslo");
+    /// assert_eq!(table.snapshot()?.scan(&in_oslo)?.concat()?.num_rows(), 1);
+    /// assert_eq!(table.snapshot()?.as_of("2024-01-15")?.scan(&in_oslo)?.concat()?.num_rows(), 2);
+    /// # Ok(()) }
+    /// ```
     pub fn scan(&self, options: &ScanOptions) -> Result<Batches> {
         let schema = self.schema();
         let filters =

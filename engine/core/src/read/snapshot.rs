@@ -4,8 +4,8 @@ use arrow_array::RecordBatch;
 use lalian_format::{Position, Version};
 
 use super::batches::batch;
+use crate::budget::Budget;
 use crate::fetch::gather;
-use crate::options::Budget;
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::delta::Keys;
 use crate::storage::state::{Base, State};
@@ -28,7 +28,7 @@ impl Snapshot {
         Self { version: state.version, state, budget, as_of: None }
     }
 
-    /// The last commit that this sees.
+    /// The last commit that this may see. [`Snapshot::as_of`] leaves it as it is.
     pub fn version(&self) -> u64 {
         self.version.0
     }
@@ -38,13 +38,14 @@ impl Snapshot {
         &self.state.schema
     }
 
-    /// Sees only what commits up to `version` wrote. Version 0 is the empty table.
+    /// Sees only what commits up to `version` wrote. Version 0 is the empty table. It replaces any earlier choice.
     pub fn at_version(&self, version: u64) -> Result<Self> {
         self.check_version(Version(version))?;
         Ok(Self { version: Version(version), ..self.clone() })
     }
 
     /// Sees only the events at or before `position`: a time, or a number if the table's sequence is an integer.
+    /// It replaces any earlier choice.
     pub fn as_of(&self, position: impl Into<Value>) -> Result<Self> {
         let position = self.schema().position(&position.into(), "the as-of position")?;
         self.as_of_position(position)
@@ -76,8 +77,8 @@ impl Snapshot {
         Ok(Commit::new(self.state.ledger.get(Version(version))?))
     }
 
-    /// Every commit that this sees, oldest first.
-    pub fn commits(&self) -> impl Iterator<Item = Result<Commit>> + Send + use<> {
+    /// Every commit up to [`Snapshot::version`], oldest first.
+    pub fn log(&self) -> impl Iterator<Item = Result<Commit>> + Send + use<> {
         let snapshot = self.clone();
         (1..=self.version.0).map(move |version| snapshot.commit(version))
     }

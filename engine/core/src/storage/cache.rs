@@ -1,6 +1,7 @@
 //! The pages that gets have decoded, up to a limit on their memory.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::{Array, ArrayRef};
@@ -25,10 +26,17 @@ impl Weighter<Key, ArrayRef> for ByMemory {
 }
 
 #[derive(Debug)]
+struct Pages {
+    kept: Cache<Key, ArrayRef, ByMemory>,
+    /// A hash of each page that was last asked for in vain, at a place that the hash picks.
+    missed: Box<[AtomicU32]>,
+}
+
+#[derive(Debug)]
 pub(crate) struct PageCache {
     limit_bytes: usize,
     /// Made on first use, which a load or a scan never comes to.
-    pages: OnceLock<Cache<Key, ArrayRef, ByMemory>>,
+    pages: OnceLock<Pages>,
     /// Unlike the id of a file that was never committed, these numbers are never used twice.
     next_segment: AtomicU64,
 }
@@ -51,18 +59,27 @@ impl CachedPages {
         Self { cache: cache.clone(), segment: cache.next_segment.fetch_add(1, Ordering::Relaxed) }
     }
 
+    /// `None` the first time that a page is asked for. One row is quicker to decode than all, and takes no memory.
     #[inline]
     pub(crate) fn get(
         &self,
         column: usize,
         page: usize,
         decode: impl FnOnce() -> Result<ArrayRef>,
-    ) -> Result<ArrayRef> {
+    ) -> Result<Option<ArrayRef>> {
         let limit = self.cache.limit_bytes;
-        let pages = self.cache.pages.get_or_init(|| {
-            Cache::with_weighter((limit / TYPICAL_PAGE_BYTES).clamp(1, 1 << 20), limit as u64, ByMemory)
+        let Pages { kept, missed } = self.cache.pages.get_or_init(|| {
+            let pages = (limit / TYPICAL_PAGE_BYTES).clamp(1, 1 << 20);
+            let missed = (0..2 * pages).map(|_| AtomicU32::new(0)).collect();
+            Pages { kept: Cache::with_weighter(pages, limit as u64, ByMemory), missed }
         });
         let key = (self.segment, column as u32, page as u32);
-        pages.get(&key).map_or_else(|| decode().inspect(|values| pages.insert(key, values.clone())), Ok)
+        if let Some(values) = kept.get(&key) {
+            return Ok(Some(values));
+        }
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(key);
+        let is_repeated =
+            missed[(hash >> 32) as usize % missed.len()].swap(hash as u32, Ordering::Relaxed) == hash as u32;
+        is_repeated.then(|| decode().inspect(|values| kept.insert(key, values.clone()))).transpose()
     }
 }

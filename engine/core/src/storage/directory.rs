@@ -71,7 +71,10 @@ impl FileName {
 #[derive(Debug, Clone)]
 pub(crate) struct Directory {
     pub(crate) fs: Arc<dyn Filesystem>,
+    /// As the caller gave it, for messages.
     pub(crate) root: Arc<Path>,
+    /// The same, but it stays put when the process changes its working directory.
+    pub(crate) anchor: Arc<Path>,
     pub(crate) cache: Arc<PageCache>,
 }
 
@@ -80,18 +83,21 @@ impl Directory {
         self.root.join(name.to_string())
     }
 
+    fn anchored(&self, name: FileName) -> PathBuf {
+        self.anchor.join(name.to_string())
+    }
+
     fn call<T>(&self, action: &str, name: FileName, call: impl FnOnce(&Path) -> std::io::Result<T>) -> Result<T> {
-        let path = self.path(name);
-        call(&path).map_err(|cause| Error::io(action, &path, &cause))
+        call(&self.anchored(name)).map_err(|cause| Error::io(action, &self.path(name), &cause))
     }
 
     pub(crate) fn list(&self) -> Result<Vec<String>> {
-        self.fs.list(&self.root).map_err(|cause| Error::io("list", &self.root, &cause))
+        self.fs.list(&self.anchor).map_err(|cause| Error::io("list", &self.root, &cause))
     }
 
     #[track_caller]
     pub(crate) fn sync(&self) -> Result<()> {
-        self.fs.sync_dir(&self.root).map_err(|cause| Error::io("sync", &self.root, &cause))
+        self.fs.sync_dir(&self.anchor).map_err(|cause| Error::io("sync", &self.root, &cause))
     }
 
     pub(crate) fn map(&self, name: FileName) -> Result<Bytes> {
@@ -117,7 +123,7 @@ impl Directory {
     }
 
     pub(crate) fn rename(&self, from: FileName, to: FileName) -> Result<()> {
-        self.call("rename", from, |path| self.fs.rename(path, &self.path(to)))
+        self.call("rename", from, |path| self.fs.rename(path, &self.anchored(to)))
     }
 
     /// A file that is gone already is no error.
@@ -167,6 +173,10 @@ impl LazyFile {
 
     pub(crate) fn path(&self) -> Arc<Path> {
         self.directory.path(self.name).into()
+    }
+
+    pub(crate) fn absolute_path(&self) -> PathBuf {
+        self.directory.anchored(self.name)
     }
 
     pub(crate) fn bytes(&self) -> Result<&Bytes> {

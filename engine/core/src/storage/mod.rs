@@ -1,6 +1,7 @@
 //! A table's files, what they add up to, and the one path by which that changes.
 
 pub(crate) mod cache;
+mod claim;
 pub(crate) mod delta;
 pub(crate) mod directory;
 pub(crate) mod ledger;

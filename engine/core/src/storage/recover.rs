@@ -39,6 +39,10 @@ pub(crate) fn load(directory: &Directory, known: Option<&State>) -> Result<Recov
         directory.read(FileName::Seal, 0, 1024).or_else(|e| if e.file_is_missing() { Ok(Vec::new()) } else { Err(e) });
     let bytes = directory.map(FileName::Manifest).map_err(|error| explain_absence(directory, error))?;
     let (checkpoint, segments) = manifest::decode(directory.path(FileName::Manifest).into(), bytes)?;
+    if known.is_some_and(|known| known.table_id != checkpoint.table_id) {
+        let message = format_args!("another table has taken the place of {}: open it again", directory.root.display());
+        return Err(Error::invalid(message));
+    }
     let sealed = log::decode_seal(checkpoint.log, &seal?);
     let mut state = State::from_checkpoint(directory, checkpoint, segments, known)?;
     let (torn, replaced) = replay(directory, &mut state, 0, sealed.unwrap_or(0))?;
@@ -87,7 +91,7 @@ fn replay(directory: &Directory, state: &mut State, offset: u64, sealed: u64) ->
 fn explain_absence(directory: &Directory, error: Error) -> Error {
     let not_found =
         || Error::new(ErrorKind::NotFound, format_args!("there is no table at {}", directory.root.display()));
-    match directory.fs.list(&directory.root) {
+    match directory.fs.list(&directory.anchor) {
         Ok(names) if error.file_is_missing() && has_lost_its_manifest(&names) => missing_manifest(directory),
         Err(cause) if cause.kind() == std::io::ErrorKind::NotADirectory => not_found(),
         _ if error.file_is_missing() => not_found(),

@@ -22,7 +22,7 @@ use crate::{ColumnType, Error, Result, TableSchema};
 /// A whole number of pages.
 const SCAN_BATCH_ROWS: RowId = 16 << 10;
 /// Up to this many rows are fetched through the cache of pages.
-const MOST_POINT_ROWS: usize = 16;
+const MOST_POINT_ROWS: usize = 8;
 
 #[derive(Debug)]
 enum Source {
@@ -208,7 +208,10 @@ impl Segment {
             Source::Disk { pages, .. } => {
                 let data = self.data(schema)?;
                 let (page, first) = data.page_of(column, row)?;
-                (pages.get(column, page, || Ok(data.read_page(column, page)?))?, first)
+                match pages.get(column, page, || Ok(data.read_page(column, page)?))? {
+                    Some(values) => (values, first),
+                    None => (data.read(column, &[row])?, row),
+                }
             }
         };
         match ty == schema.ty(place) {

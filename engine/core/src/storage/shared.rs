@@ -13,7 +13,7 @@ use super::directory::Directory;
 use super::recover::{self, Follower, until_settled};
 use super::state::State;
 use super::writer::{Turn, Writer};
-use crate::options::Budget;
+use crate::budget::Budget;
 use crate::{Error, Options, Result, TableSchema};
 
 pub(crate) struct Shared {
@@ -39,6 +39,7 @@ impl Shared {
         Directory {
             fs: options.filesystem.clone(),
             root: path.into(),
+            anchor: std::path::absolute(path).map_or_else(|_| path.into(), Into::into),
             cache: Arc::new(PageCache::new(options.cache_bytes)),
         }
     }

@@ -7,7 +7,7 @@ use lalian_format::{FileId, RowsetId};
 
 use super::directory::{Drafts, FileName};
 use super::shared::Shared;
-use crate::options::Size;
+use crate::budget::Size;
 use crate::pipeline::Queue;
 use crate::{Result, TableSchema};
 

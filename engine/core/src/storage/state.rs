@@ -15,12 +15,15 @@ use super::delta::Delta;
 use super::directory::{Directory, FileName, get_or_try_init};
 use super::ledger::Ledger;
 use super::segment::Segment;
-use crate::{Error, Result, TableSchema};
+use crate::{Error, Operation, Result, TableSchema};
 
 /// The part of a state that a small commit leaves alone.
 #[derive(Debug, Clone)]
 pub(crate) struct Base {
+    /// The directory as messages name it.
     pub(crate) root: Arc<std::path::Path>,
+    pub(crate) anchor: Arc<std::path::Path>,
+    pub(crate) table_id: u64,
     pub(crate) schema: TableSchema,
     pub(crate) retention: Retention,
     /// The current segments and then the history segments, each by rowset, newest first, and then in key order.
@@ -81,6 +84,12 @@ impl Base {
     /// About how much memory the deltas take.
     pub(crate) fn unflushed_bytes(&self) -> usize {
         self.deltas.iter().map(|delta| delta.memory_bytes()).sum()
+    }
+
+    /// About how much memory a row takes, in the segment whose rows are largest.
+    pub(crate) fn most_row_bytes(&self) -> usize {
+        let row_bytes = |segment: &Segment| segment.meta().memory_bytes as usize / segment.meta().rows.max(1) as usize;
+        self.segments.iter().map(row_bytes).max().unwrap_or(0)
     }
 
     pub(crate) fn current_segments(&self) -> &[Segment] {
@@ -194,6 +203,8 @@ impl State {
         let mut base = Base {
             deltas: vec![delta],
             root: directory.root.clone(),
+            anchor: directory.anchor.clone(),
+            table_id: checkpoint.table_id,
             schema: TableSchema::new(checkpoint.definition)?,
             retention: checkpoint.retention,
             segments: segments.collect(),
@@ -215,6 +226,14 @@ impl State {
             log_records: 0,
             whole: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn unflushed_rows(&self) -> u64 {
+        self.deltas.iter().map(|delta| delta.events_through(self.version) as u64).sum()
+    }
+
+    pub(crate) fn stored_rows(&self) -> u64 {
+        self.segments.iter().map(|segment| u64::from(segment.meta().rows)).sum::<u64>() + self.unflushed_rows()
     }
 
     /// Whether this is further along the table's life than `other`.
@@ -244,7 +263,12 @@ impl State {
     }
 
     pub(crate) fn labelled(&self, label: &str) -> Result<Option<CommitRecord>> {
-        Ok(self.ledger.labelled(label)?.into_iter().find(|commit| self.stands(commit.version, self.version)))
+        // A rollback undoes no alteration, expiry or purge, and so does not free their labels.
+        let stands = |commit: &CommitRecord| {
+            matches!(commit.operation, Operation::Alter | Operation::Expire | Operation::Purge)
+                || self.stands(commit.version, self.version)
+        };
+        Ok(self.ledger.labelled(label)?.into_iter().find(stands))
     }
 
     pub(crate) fn files(&self) -> HashSet<FileName> {

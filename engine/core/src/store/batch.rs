@@ -73,7 +73,7 @@ fn check(schema: &TableSchema, writes: &[Write]) -> Result<usize> {
                 )));
             }
             if *schema.ty(place) == ColumnType::String && std::str::from_utf8(bytes).is_err() {
-                let key = crate::error::quoted(&String::from_utf8_lossy(key));
+                let key = crate::names::quoted(&String::from_utf8_lossy(key));
                 return Err(Error::invalid(format_args!(
                     "this store holds text, and the {what} of {key} is not UTF-8"
                 )));
@@ -94,12 +94,13 @@ pub(super) fn commit(turn: &mut Turn, writes: &[Write], options: &WriteOptions) 
         return Ok(earlier);
     }
     let bytes = check(&state.schema, writes)?;
+    let only_deletes = !writes.is_empty() && writes.iter().all(|write| write.1.is_none());
+    let operation = if only_deletes { Operation::Delete } else { Operation::Upsert };
     if !turn.takes_small_commits() || !state.schema.definition().checks.is_empty() {
         let rows = to_rows(&state.schema, writes);
-        return load(turn, Operation::Upsert, &mut [rows].into_iter(), options);
+        return load(turn, operation, &mut [rows].into_iter(), options);
     }
-    let only_deletes = !writes.is_empty() && writes.iter().all(|write| write.1.is_none());
-    let mut commit = options.record(state, if only_deletes { Operation::Delete } else { Operation::Upsert })?;
+    let mut commit = options.record(state, operation)?;
     let (counts, mut rows) = (&mut commit.counts, Vec::with_capacity(bytes + 12 * writes.len()));
     let mut scratch = Vec::with_capacity(bytes.min(4096) + 16);
     counts.rows = writes.len() as u64;

@@ -35,7 +35,7 @@ use crate::{Commit, Error, ErrorKind, Options, Result, Table, TableSpec, WriteOp
 /// A handle to a key-value store. Clones share it, and can be used from any thread.
 ///
 /// Every write is one commit, with the guarantees of a [`Table`]'s. For other settings, such as text keys, a larger
-/// cache or commits that are not synced, open the table through [`Options`] and convert it with `Store::try_from`.
+/// cache or commits that are not synced, see [`Options::open_store`], or convert a table with `Store::try_from`.
 #[derive(Debug, Clone)]
 pub struct Store {
     table: Table,
@@ -149,9 +149,14 @@ impl Store {
         Watch::new(self.table.handle.shared.clone(), version)
     }
 
-    /// See [`Table::flush`].
-    pub fn flush(&self) -> Result<()> {
-        self.table.flush()
+    /// Erases `key` from the present, from all history and from every file. See [`Table::purge`].
+    pub fn purge(&self, key: impl AsRef<[u8]>) -> Result<Commit> {
+        self.table.purge([key.as_ref()], &WriteOptions::new())
+    }
+
+    /// See [`Table::persist`].
+    pub fn persist(&self) -> Result<()> {
+        self.table.persist()
     }
 
     /// See [`Table::close`].

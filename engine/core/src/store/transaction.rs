@@ -5,7 +5,7 @@ use super::batch::{self, Write};
 use super::point::encode_key;
 use super::range::{self, Entries, Entry};
 use super::{Store, StoreSnapshot};
-use crate::error::quoted;
+use crate::names::quoted;
 use crate::slices::KeyRange;
 use crate::{Commit, Error, ErrorKind, Result, WriteOptions};
 
@@ -13,6 +13,22 @@ use crate::{Commit, Error, ErrorKind, Result, WriteOptions};
 ///
 /// The commit fails with [`ErrorKind::Conflict`] if anything that was read has changed since, so transactions are
 /// serializable. Run it again then.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// let store = lalian::Store::open_or_create(folder.path())?;
+/// loop {
+///     let mut transaction = store.transaction()?;
+///     let visits = transaction.get("visits")?.map_or(0, |bytes| bytes[0]);
+///     transaction.put("visits", [visits + 1]);
+///     match transaction.commit() {
+///         Err(error) if error.kind() == lalian::ErrorKind::Conflict => continue,
+///         outcome => break outcome.map(drop)?,
+///     }
+/// }
+/// assert_eq!(store.get("visits")?, Some(vec![1]));
+/// # Ok::<(), lalian::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Transaction {

@@ -10,8 +10,6 @@ pub use self::print::{Printer, write_json_string};
 pub(crate) use self::print::{print_all, print_value};
 pub(crate) use self::time::{MICROS_PER_DAY, Zone, micros_of, now_micros, system_time};
 use crate::ColumnType;
-pub use crate::error::quoted;
-pub use crate::schema::find_name;
 
 /// Which of `date`, `timestamp` and `timestamptz` the text spells, if any.
 pub fn time_type(text: &str) -> Option<ColumnType> {

@@ -3,14 +3,13 @@
 use lalian_format::definition::Definition;
 use lalian_format::log::Record;
 
-use super::widen::{check_stored_values, widen_column};
 use crate::compaction::rewrite_for_mode;
-use crate::error::quoted;
-use crate::schema::list_names;
-use crate::spec::{add_column, check_new_name, ignored_ids, validated};
+use crate::definition::{add_column, check_new_name, ignored_ids, validated};
+use crate::names::{list_names, quoted};
 use crate::storage::directory::Drafts;
 use crate::storage::writer::Turn;
-use crate::write::load::base_to_build_on;
+use crate::widen::{check_stored_values, widen_column};
+use crate::write::commit::base_to_build_on;
 use crate::{ColumnType, Commit, Error, Mode, Operation, Result, TableSchema, WriteOptions, check};
 
 /// What [`Table::alter`](crate::Table::alter) changes: renames first, then drops, additions and widenings.

@@ -14,7 +14,7 @@ use crate::storage::directory::Drafts;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
 use crate::timeline::{Event, RowSet, Sight, Timelines, segments_where};
-use crate::write::load::base_to_build_on;
+use crate::write::commit::base_to_build_on;
 use crate::{Commit, Error, Operation, Result, Snapshot, Value, WriteOptions, pipeline};
 
 /// What a horizon frees among some keys.
@@ -98,6 +98,10 @@ pub(crate) fn expire(turn: &mut Turn, before: &Value, options: &WriteOptions) ->
 }
 
 pub(crate) fn purge(turn: &mut Turn, key: Vec<Value>, options: &WriteOptions) -> Result<Commit> {
+    if let Some(earlier) = options.repeated_commit(turn.state())? {
+        // The earlier one may have failed after its commit, and left an old file.
+        return if options.dry_run { Ok(earlier) } else { turn.scrub().map(|()| earlier) };
+    }
     let (mut commit, key) = (options.record(turn.state(), Operation::Purge)?, turn.state().schema.encode_key(key)?);
     let base = base_to_build_on(turn, options)?;
     let (timelines, mut erased) = (Timelines::of_key(&base, &key)?, RowSet::default());

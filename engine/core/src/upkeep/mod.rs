@@ -4,4 +4,3 @@ pub(crate) mod alter;
 pub(crate) mod forget;
 pub(crate) mod rollback;
 pub(crate) mod verify;
-pub(crate) mod widen;

@@ -18,7 +18,7 @@ use crate::slices::KeyRange;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
 use crate::timeline::{Event, Sight, segments_where};
-use crate::write::load::{Plan, base_to_build_on, carry_out};
+use crate::write::commit::{Plan, base_to_build_on, carry_out};
 use crate::{Commit, Error, Operation, Result, Snapshot, WriteOptions, pipeline};
 
 pub(crate) fn rollback(turn: &mut Turn, target: Version, options: &WriteOptions) -> Result<Commit> {

@@ -53,12 +53,10 @@ pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Result<Verification>
     if faults.is_empty() {
         faults.extend(check_timelines(&Snapshot::new(state.clone(), shared.budget)).err());
     }
-    let unflushed: usize = state.deltas.iter().map(|delta| delta.events_through(state.version)).sum();
     Ok(Verification {
         version: state.version.0,
         segments: state.segments.len() as u64,
-        stored_rows: state.segments.iter().map(|segment| u64::from(segment.meta().rows)).sum::<u64>()
-            + unflushed as u64,
+        stored_rows: state.stored_rows(),
         faults,
     })
 }

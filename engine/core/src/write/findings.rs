@@ -9,7 +9,7 @@ use lalian_format::commits::CommitRecord;
 
 use super::rows::Origin;
 use crate::check::Check;
-use crate::error::quoted;
+use crate::names::quoted;
 use crate::text::print_value;
 use crate::{Error, ErrorKind, Result, TableSchema, WriteOptions};
 

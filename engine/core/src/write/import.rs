@@ -18,11 +18,10 @@ use super::options::MOST_MICROS_AHEAD;
 use super::plan::by_position;
 use super::rows::Rows;
 use crate::convert::convert;
-use crate::error::quoted;
 use crate::kernel::compare::mark_differences;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
-use crate::schema::{find_name, no_such_column};
+use crate::names::{find_name, no_such_column, quoted};
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::directory::Drafts;
 use crate::storage::sink::Sink;
@@ -71,6 +70,7 @@ impl ImportOptions {
     }
 
     /// The input's columns that are not stored, unless the table has one so named.
+    #[doc(hidden)]
     pub fn unstored_columns(&self) -> impl Iterator<Item = &str> {
         self.bounds.iter().chain(&self.excluded).map(String::as_str)
     }
@@ -270,6 +270,9 @@ pub(crate) fn import(
             format_args!("{} has commits already, and an import makes a new table", shared.directory.root.display());
         return Err(Error::new(ErrorKind::AlreadyExists, message));
     }
+    if options.evolves || options.partial || options.on_reject.is_some() {
+        return Err(Error::invalid("an import cannot evolve the table, be partial or set rows aside"));
+    }
     let (mut last_commit, schema) = (options.record(&state, Operation::Import)?, state.schema.clone());
     let now_micros = last_commit.committed_at_micros;
     let importer = Arc::new(Importer {
@@ -295,7 +298,8 @@ pub(crate) fn import(
     runs.add_to(&mut slicer);
     let (slices, planner) = (slicer.cut(1), importer.clone());
     let steps_of = Arc::new(move |slice: KeyRange| {
-        let Some((chunk, starts)) = runs.merge(&slice)? else { return Ok(None) };
+        let Some(input) = runs.order(&slice) else { return Ok(None) };
+        let (chunk, starts) = input.gather()?;
         let chunk = by_position(chunk, &starts)?;
         planner.steps(&chunk, &starts, &origins).map(|steps| Some((chunk, steps)))
     });

@@ -13,9 +13,8 @@ use super::options::MOST_MICROS_AHEAD;
 use super::rows::{Origin, Rows};
 use crate::check::Check;
 use crate::convert::convert;
-use crate::error::quoted;
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
-use crate::schema::{did_you_mean, list_names};
+use crate::names::{did_you_mean, list_names, quoted};
 use crate::text::print_value;
 use crate::value::describe_misfit;
 use crate::{Error, ErrorKind, Operation, Result, TableSchema};
@@ -288,7 +287,9 @@ impl Intake {
         let mut unsent: Vec<_> = given.iter().map(|column| all(column.is_none())).collect();
         for (name, flags) in &rows.unsent {
             let place = self.schema.place(name)?;
-            unsent[place] = &unsent[place] | &true_rows(flags);
+            if !self.identifies_rows(place) {
+                unsent[place] = &unsent[place] | &true_rows(flags);
+            }
         }
         Ok(unsent.into_iter().map(|rows| BooleanArray::new(rows, None)).collect())
     }

@@ -1,37 +1,26 @@
 //! Runs an upsert, a sync or a delete from its input to its commit.
 
-use std::sync::Arc;
-
 use lalian_format::Version;
 use lalian_format::commits::CommitRecord;
-use lalian_format::inline::{InlineEvent, put_values};
 use lalian_format::log::Record;
-use lalian_format::marks::NewMarks;
-use lalian_format::segment::{Layout, array_bytes};
+use lalian_format::segment::array_bytes;
 
-use super::Profile;
 use super::chunk::{Chunk, KEPT};
+use super::commit::{base_to_build_on, carry_out, commit_small};
 use super::findings::Findings;
 use super::intake::{Intake, Origins};
-pub(crate) use super::plan::Plan;
-use super::plan::Planner;
+use super::plan::{Planner, replaces_all};
 use super::rows::{Numbers, Rows};
 use super::sort::{Runs, Sorter, sort};
-use crate::compaction::flush::flush_in_turn;
-use crate::compaction::rewrite_marked;
-use crate::error::quoted;
+use crate::budget::Size;
 use crate::kernel::select;
-use crate::options::Size;
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::delta::Keys;
-use crate::storage::directory::Drafts;
 use crate::storage::shared::Shared;
-use crate::storage::sink::Sink;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
-use crate::timeline::RowSet;
-use crate::upkeep::widen::{check_stored_values, evolve};
-use crate::{Commit, Error, ErrorKind, Operation, Result, WriteOptions, pipeline};
+use crate::widen::{check_stored_values, evolve};
+use crate::{Commit, Error, Operation, Result, WriteOptions, pipeline};
 
 /// A load no larger goes to the log and the delta store, and makes no file.
 const LARGEST_SMALL_COMMIT: Size = Size { rows: 1000, bytes: 256 << 10 };
@@ -62,7 +51,7 @@ pub(crate) fn load(
     let (runs, origins) =
         sort_input(shared, &mut input, &mut commit, options, move |rows, origin| intake.accept(rows, origin))?;
 
-    let (size, replaces_all) = (runs.size(), matches!(operation, Operation::Sync | Operation::Restore));
+    let (size, replaces_all) = (runs.size(), replaces_all(operation));
     let is_small = !replaces_all
         && evolved.is_none()
         && turn.takes_small_commits()
@@ -82,7 +71,7 @@ pub(crate) fn load(
     let planner = Planner { base: base.clone(), operation, version, time, options: options_copy, blind, origins };
     commit.counts.blind = blind;
     if is_small {
-        let plan = planner.plan(runs.merge(&KeyRange::default())?, &KeyRange::default())?;
+        let plan = planner.plan(runs.order(&KeyRange::default()), &KeyRange::default())?;
         return commit_small(turn, commit, plan, options);
     }
     let mut slicer = Slicer::new(KeyRange::default(), shared.budget.slice);
@@ -90,36 +79,10 @@ pub(crate) fn load(
     slicer.add_segments(base.current_segments().iter().filter(|_| replaces_all))?;
     let slices = slicer.cut(if size.rows >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 });
     let plans = pipeline::map(shared.options.tracked("writing", slices), shared.budget.threads, move |slice| {
-        planner.plan(runs.merge(&slice)?, &slice)
+        planner.plan(runs.order(&slice), &slice)
     });
     let definition = evolved.map(|schema| schema.definition().clone());
     carry_out(turn, &base, Record { commit: Some(commit), definition, ..Record::default() }, plans, options)
-}
-
-/// The whole table as segments. Marks can go only on those on disk, so all but a dry run flush the delta store first.
-pub(crate) fn base_to_build_on(turn: &mut Turn, options: &WriteOptions) -> Result<Arc<Base>> {
-    if !options.dry_run {
-        flush_in_turn(turn)?;
-    }
-    turn.state().view(Keys::Within(&KeyRange::default()))
-}
-
-fn commit_small(turn: &mut Turn, mut commit: CommitRecord, plan: Plan, options: &WriteOptions) -> Result<Commit> {
-    commit.counts += plan.counts;
-    plan.findings.report(&mut commit, options)?;
-    let (schema, mut rows, mut values) = (&turn.state().schema, Vec::new(), Vec::new());
-    for stored in plan.rows.iter() {
-        for (row, stamp) in stored.stamps.iter().enumerate() {
-            values.clear();
-            put_values(schema.value_places().map(|place| &stored.columns[place]), row, &mut values);
-            let values = (!stamp.tombstone).then_some(values.as_slice());
-            InlineEvent { position: stamp.position, key: stored.keys.value(row), values }.put(commit.time, &mut rows);
-        }
-    }
-    if !options.dry_run {
-        turn.commit_small(commit.clone(), rows)?;
-    }
-    Ok(Commit::with_profile(commit, plan.profile))
 }
 
 fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> Result<()> {
@@ -178,72 +141,4 @@ pub(super) fn sort_input(
         sorter.push(run)?;
     }
     Ok((sorter.finish(), origins))
-}
-
-/// Stores what `plans` say, in key order, and commits it as `record`, whose counts it adds to.
-pub(crate) fn carry_out(
-    turn: &mut Turn,
-    base: &Base,
-    mut record: Record,
-    plans: impl Iterator<Item = Result<Plan>>,
-    options: &WriteOptions,
-) -> Result<Commit> {
-    let mut commit = record.commit.take().ok_or_else(|| Error::internal("a write has no commit"))?;
-    let (shared, rules, drafts) = (turn.shared, base.schema.rules(), Drafts::new(&turn.shared.directory));
-    let mut sink = Sink::new(shared, &base.schema, &drafts);
-    // A first load is the base, however small it is.
-    sink.add_rowset(shared.budget.segment, base.segments.is_empty().then_some(Layout::Dense));
-    let (mut closed, mut current_rows, mut profile) = (RowSet::default(), 0, Profile::default());
-    for plan in plans {
-        let plan = plan?;
-        commit.counts += plan.counts;
-        current_rows += plan.current_rows;
-        plan.findings.report(&mut commit, options)?;
-        profile.add(plan.profile);
-        if !options.dry_run {
-            closed.extend(plan.closed.into_iter().filter(|_| rules.closes_on_write));
-            plan.rows.map_or(Ok(()), |rows| sink.push(0, rows))?;
-        }
-    }
-    if commit.operation == Operation::Sync {
-        check_deletes(commit.counts.deleted, current_rows, options.max_delete_percent)?;
-        options.max_change_percent.map_or(Ok(()), |limit| check_changes(&commit, current_rows, limit, &profile))?;
-    }
-    if !options.dry_run {
-        let marks = closed
-            .segments()
-            .map(|(place, rows)| NewMarks::all(base.segments[place as usize].meta().id, rows.clone(), commit.version));
-        record = Record { commit: Some(commit.clone()), added: sink.finish()?, marks: marks.collect(), ..record };
-        if rules.rewrites_on_write {
-            record = rewrite_marked(shared, turn.state(), record, &drafts)?;
-        }
-        turn.commit(record, &drafts)?;
-    }
-    Ok(Commit::with_profile(commit, profile))
-}
-
-fn check_changes(commit: &CommitRecord, current_rows: u64, limit: f64, profile: &Profile) -> Result<()> {
-    let changed = commit.counts.updated + commit.counts.deleted;
-    if 100.0 * changed as f64 <= limit * current_rows as f64 {
-        return Ok(());
-    }
-    let share = 100.0 * changed as f64 / current_rows as f64;
-    let cause =
-        profile.sole_cause().map(|name| format!("; column {} alone causes nearly all the updates", quoted(name)));
-    let message = format_args!(
-        "the sync would update or delete {changed} of {current_rows} rows ({share:.1}%), and the limit is {limit}%{}",
-        cause.unwrap_or_default()
-    );
-    Err(Error::new(ErrorKind::TooManyChanges, message))
-}
-
-fn check_deletes(deleted: u64, current_rows: u64, limit_percent: Option<f64>) -> Result<()> {
-    let limit = limit_percent.unwrap_or(if current_rows < 500 { 50.0 } else { 20.0 });
-    if 100.0 * deleted as f64 <= limit * current_rows as f64 {
-        return Ok(());
-    }
-    let share = 100.0 * deleted as f64 / current_rows as f64;
-    let message =
-        format_args!("the sync would delete {deleted} of {current_rows} rows ({share:.1}%), and the limit is {limit}%");
-    Err(Error::new(ErrorKind::TooManyDeletes, message))
 }

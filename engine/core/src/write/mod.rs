@@ -1,6 +1,7 @@
 //! Writes. Data flows one way: input rows, sorted runs, a plan for each slice, segments, the commit.
 
 mod chunk;
+pub(crate) mod commit;
 mod fill;
 mod findings;
 pub(crate) mod import;

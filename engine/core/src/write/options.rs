@@ -1,9 +1,9 @@
 use lalian_format::Position;
 use lalian_format::commits::{CommitRecord, Counts};
 
-use crate::error::quoted;
+use crate::definition::column_type;
+use crate::names::quoted;
 use crate::progress::Callback;
-use crate::spec::column_type;
 use crate::storage::state::State;
 use crate::text::{MICROS_PER_DAY, now_micros};
 use crate::{ColumnType, Commit, Error, Operation, Rejection, Result, Rows, Value};
@@ -21,7 +21,7 @@ pub struct WriteOptions {
     label: Option<String>,
     digest: Option<String>,
     meta: Vec<(String, String)>,
-    evolves: bool,
+    pub(super) evolves: bool,
     needs: Option<Vec<(String, ColumnType)>>,
     pub(crate) dry_run: bool,
     pub(crate) partial: bool,
@@ -89,6 +89,7 @@ impl WriteOptions {
     }
 
     /// The same for input whose Arrow types do not tell, as with text: these are the types that its columns need.
+    #[doc(hidden)]
     pub fn evolve_for(mut self, columns: Vec<(String, ColumnType)>) -> Self {
         (self.evolves, self.needs) = (true, Some(columns));
         self

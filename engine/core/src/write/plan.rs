@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BinaryArray};
+use arrow_buffer::BooleanBuffer;
 use lalian_format::commits::Counts;
 use lalian_format::index::Stamp;
 use lalian_format::segment::StoredRows;
@@ -13,6 +14,7 @@ use super::chunk::{Chunk, KEPT};
 use super::fill::{InForce, fill};
 use super::findings::{Faults, Findings, Rejection};
 use super::intake::Origins;
+use super::sort::Ordered;
 use crate::fetch::{self, Fetched};
 use crate::kernel::compare::mark_differences;
 use crate::kernel::order::{Slot, compare_keys, order};
@@ -20,8 +22,7 @@ use crate::kernel::select;
 use crate::slices::KeyRange;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where};
-use crate::{Error, Operation, Result, WriteOptions};
-use arrow_buffer::BooleanBuffer;
+use crate::{Error, Operation, Result, TableSchema, WriteOptions};
 
 /// The updates of a slice that are compared column by column, unless it is a dry run.
 const PROFILED_UPDATES: usize = 16;
@@ -94,9 +95,13 @@ impl Matched {
     }
 }
 
+pub(super) fn replaces_all(operation: Operation) -> bool {
+    matches!(operation, Operation::Sync | Operation::Restore)
+}
+
 impl Planner {
     fn replaces_all(&self) -> bool {
-        matches!(self.operation, Operation::Sync | Operation::Restore)
+        replaces_all(self.operation)
     }
 
     fn present(&self) -> Sight {
@@ -109,27 +114,62 @@ impl Planner {
         sequenced.map_or(self.time, |last| self.time.max(Position(last.stamp.position.0.saturating_add(1))))
     }
 
-    pub(super) fn plan(&self, input: Option<(Chunk, Vec<u32>)>, slice: &KeyRange) -> Result<Plan> {
+    pub(super) fn plan(&self, input: Option<Ordered>, slice: &KeyRange) -> Result<Plan> {
         let mut plan = Plan::default();
-        let keys = match &input {
-            Some((chunk, starts)) if starts.len() > chunk.len() => chunk.keys().clone(),
-            Some((chunk, starts)) => take_keys(chunk.keys(), starts[..starts.len() - 1].iter().copied())?,
-            None => BinaryArray::new_null(0),
-        };
+        let keys = input.as_ref().map_or(Ok(BinaryArray::new_null(0)), Ordered::distinct_keys)?;
         let (lasts, tombstones) = match () {
             () if self.blind => (vec![None; keys.len()], None),
             () if self.replaces_all() => self.match_whole_slice(&keys, slice, &mut plan)?,
             () => (self.present().look_up(&self.base, &keys)?, None),
         };
-        let rows = input
-            .map(|(chunk, starts)| self.plan_input(Matched { chunk, starts, keys, lasts }, &mut plan))
-            .transpose()?;
+        let matched = input.map(|input| self.gather_changed(input, keys, lasts, &mut plan.counts)).transpose()?;
+        let rows = matched.map(|input| self.plan_input(input, &mut plan)).transpose()?;
         plan.rows = match (rows.flatten(), tombstones) {
             (Some(rows), Some(tombstones)) => Some(merge_rows([rows, tombstones])?),
             (rows, tombstones) => rows.or(tombstones),
         };
         plan.counts.events = plan.rows.as_ref().map_or(0, |rows| rows.stamps.len() as u64);
         Ok(plan)
+    }
+
+    /// Most rows of a snapshot are unchanged, so they are compared where they lie, and only the others are copied.
+    fn gather_changed(
+        &self,
+        input: Ordered,
+        keys: BinaryArray,
+        lasts: Vec<Option<Event>>,
+        counts: &mut Counts,
+    ) -> Result<Matched> {
+        let (schema, mut compared, mut given) = (&self.base.schema, Vec::new(), Vec::new());
+        if self.replaces_all() {
+            let flags: Vec<_> = input.pieces.iter().map(Chunk::deletes).collect();
+            let positions: Vec<_> = input.pieces.iter().map(Chunk::positions).collect();
+            for ((rows, last), key) in input.by_key().zip(&lasts).zip(0u32..) {
+                let ([row], Some(last)) = (rows, last) else { continue };
+                let (piece, at) = (row.source as usize, row.row as usize);
+                let is_later = positions[piece].as_ref().is_some_and(|position| position(at) > last.stamp.position);
+                if last.is_row() && flags[piece][at] == 0 && !is_later {
+                    compared.push((key, last.slot()));
+                    given.push(*row);
+                }
+            }
+        }
+        if compared.is_empty() {
+            return input.gather().map(|(chunk, starts)| Matched { chunk, starts, keys, lasts });
+        }
+        let columns: Vec<_> = input.pieces.iter().map(|piece| compared_columns(schema, piece)).collect();
+        let stored = Fetched::new(&self.base, schema.compared_places(), compared.iter().map(|(_, last)| *last))?;
+        let mut is_kept = vec![true; lasts.len()];
+        compared
+            .iter()
+            .zip(stored.differs_from(&columns, &given)?)
+            .for_each(|((key, _), differs)| is_kept[*key as usize] = differs);
+        let kept: Vec<u32> = (0..lasts.len() as u32).filter(|&key| is_kept[key as usize]).collect();
+        counts.unchanged = (lasts.len() - kept.len()) as u64;
+        counts.rows = counts.unchanged;
+        let (chunk, starts) = input.only(&kept).gather()?;
+        let lasts = kept.iter().map(|&key| lasts[key as usize]).collect();
+        Ok(Matched { chunk, starts, keys: take_keys(&keys, kept.into_iter())?, lasts })
     }
 
     /// The last event of each of `keys`, and tombstones for the rows of the slice that are not among them.
@@ -191,12 +231,11 @@ impl Planner {
             }
         };
         let Matched { chunk, lasts, .. } = &input;
-        plan.counts.rows = chunk.len() as u64;
+        plan.counts.rows += chunk.len() as u64;
         plan.counts.duplicates = (chunk.len() - candidates.len()) as u64;
 
         let (values, deletes) = (chunk.values(width), chunk.deletes());
-        // Most rows of a snapshot are unchanged, and only their values can prove it.
-        let fingerprints = (!self.replaces_all()).then(|| fingerprint::of_rows(base.schema.definition(), values));
+        let fingerprints = fingerprint::of_rows(base.schema.definition(), values);
         let rival = |candidate: &Candidate| match candidate.rival {
             Rival::None => None,
             Rival::Last => lasts[candidate.key as usize].as_ref(),
@@ -210,8 +249,9 @@ impl Planner {
                 (true, None) => stores_any_tombstone,
                 (true, Some(stored)) => stored.is_row(),
                 (false, Some(stored)) if stored.is_row() => {
-                    let own = fingerprints.as_ref().map(|all| all[candidate.row as usize]);
-                    if own.is_none() || fetch::fingerprint(base, stored)?.is_none_or(|known| Some(known) == own) {
+                    if fetch::fingerprint(base, stored)?
+                        .is_none_or(|known| known == fingerprints[candidate.row as usize])
+                    {
                         unsettled.push((at as u32, stored.slot()));
                     }
                     true
@@ -219,28 +259,24 @@ impl Planner {
                 (false, _) => true,
             });
         }
-        let compared: Vec<ArrayRef> =
-            base.schema.compared_places().iter().map(|&place| values[place].clone()).collect();
+        let given: Vec<_> =
+            unsettled.iter().map(|(at, _)| Slot { source: 0, row: candidates[*at as usize].row }).collect();
         let stored = Fetched::new(base, base.schema.compared_places(), unsettled.iter().map(|(_, slot)| *slot))?;
-        let differs = stored.differs_from(&compared, unsettled.iter().map(|(at, _)| candidates[*at as usize].row))?;
+        let differs = stored.differs_from(&[compared_columns(&base.schema, chunk)], &given)?;
         unsettled.iter().zip(differs).for_each(|((at, _), differs)| is_new[*at as usize] = differs);
 
         let events: Vec<&Candidate> =
             candidates.iter().zip(is_new).filter(|(_, is_new)| *is_new).map(|(c, _)| c).collect();
-        plan.counts.unchanged = (candidates.len() - events.len()) as u64;
+        plan.counts.unchanged += (candidates.len() - events.len()) as u64;
         if events.is_empty() {
             return Ok(None);
         }
         let rows = || events.iter().map(|event| event.row);
         let (columns, mut stamps) = (select::take(values, rows())?, Vec::with_capacity(events.len()));
-        let fingerprints = match fingerprints {
-            Some(all) => rows().map(|row| all[row as usize]).collect(),
-            None => fingerprint::of_rows(base.schema.definition(), &columns),
-        };
         let mut updates = Vec::new();
         let most_profiled = match () {
             () if self.options.dry_run => usize::MAX,
-            () if !self.options.partial && 2 * events.len() >= candidates.len() => PROFILED_UPDATES,
+            () if !self.options.partial && events.len() as u64 >= plan.counts.unchanged => PROFILED_UPDATES,
             () => 0,
         };
         for (at, event) in events.iter().enumerate() {
@@ -258,7 +294,7 @@ impl Planner {
                     updates.extend(last.map(|last| (last.slot(), event.row)));
                 }
             }
-            stamps.push(self.stamp(event.position, tombstone, fingerprints[at], is_last));
+            stamps.push(self.stamp(event.position, tombstone, fingerprints[event.row as usize], is_last));
         }
         if self.options.dry_run || updates.len() > 1 {
             plan.profile = Profile::of(base, chunk.keys(), values, &updates)?;
@@ -360,6 +396,10 @@ impl Planner {
         let [first, second] = [first, second].map(|row| self.origins.describe(chunk.place(row as usize)));
         Err(Error::invalid(format_args!("{second}: the key {key} has another, different row at {first}")))
     }
+}
+
+fn compared_columns(schema: &TableSchema, chunk: &Chunk) -> Vec<ArrayRef> {
+    schema.compared_places().iter().map(|&place| chunk.values(schema.width())[place].clone()).collect()
 }
 
 fn take_keys(keys: &BinaryArray, rows: impl Iterator<Item = u32>) -> Result<BinaryArray> {

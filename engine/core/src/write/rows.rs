@@ -7,9 +7,8 @@ use arrow_buffer::ScalarBuffer;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 
 use crate::convert::convert;
-use crate::error::quoted;
-use crate::schema::{find_name, no_such_column};
-use crate::spec::column_type;
+use crate::definition::column_type;
+use crate::names::{find_name, no_such_column, quoted};
 use crate::text::Zone;
 use crate::value::describe_misfit;
 use crate::{Error, ErrorKind, Result};
@@ -52,12 +51,23 @@ impl Rows {
     }
 
     /// For an upsert: the rows that are `true` here delete their keys.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/example.rs"));
+    /// # fn main() -> lalian::Result<()> {
+    /// # let (_folder, table) = customers()?;
+    /// let rows = lalian::Rows::new(cities(&[(1, ""), (3, "Cairo")])).deletes(vec![true, false].into());
+    /// let commit = table.upsert([rows], &lalian::WriteOptions::new())?;
+    /// assert_eq!((commit.deleted(), commit.inserted()), (Some(1), Some(1)));
+    /// # Ok(()) }
+    /// ```
     pub fn deletes(mut self, deletes: BooleanArray) -> Self {
         self.deletes = Some(deletes);
         self
     }
 
     /// For a partial upsert: the rows that are `true` here do not give `column`, and so keep its value.
+    /// It has no effect on another write, nor on a key or sequence column.
     pub fn unsent(mut self, column: impl Into<String>, rows: BooleanArray) -> Self {
         self.unsent.push((column.into(), rows));
         self
@@ -65,6 +75,7 @@ impl Rows {
 
     /// Says that `row`, whose `text` was read in vain, refuses the write or is set aside, as if it did not fit.
     /// Its key should be NULL unless it is beyond doubt.
+    #[doc(hidden)]
     pub fn unreadable(mut self, row: usize, reason: impl Into<String>, text: impl Into<String>) -> Self {
         self.unreadable.entry(row).or_insert((reason.into(), text.into()));
         self
@@ -84,6 +95,7 @@ impl Rows {
 
     /// The columns that `schema` names, converted exactly to its types, which are ones that tables give.
     /// A time with no zone is read in that of its column.
+    #[doc(hidden)]
     pub fn convert(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         self.check_lengths()?;
         if let Some((&row, (reason, _))) = self.unreadable.first_key_value() {

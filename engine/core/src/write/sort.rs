@@ -13,9 +13,9 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Schema};
 
 use super::chunk::Chunk;
-use crate::kernel::order::{distinct_keys, order};
+use crate::budget::Size;
+use crate::kernel::order::{Order, Slot, distinct_keys, order};
 use crate::kernel::select;
-use crate::options::Size;
 use crate::slices::{KeyRange, Slicer};
 use crate::storage::directory::{Drafts, FileName};
 use crate::storage::shared::Shared;
@@ -43,18 +43,49 @@ impl Runs {
         self.0.iter().for_each(|run| slicer.add_keys(run.keys(), run.size()));
     }
 
-    /// The rows of `slice`, by key and then in the order of arrival, and where each key's rows start.
-    pub(super) fn merge(&self, slice: &KeyRange) -> Result<Option<(Chunk, Vec<u32>)>> {
+    /// The rows of `slice`, if there are any.
+    pub(super) fn order(&self, slice: &KeyRange) -> Option<Ordered> {
         let spans = self.0.iter().map(|run| (run, slice.rows_of(run.keys())));
         let pieces: Vec<Chunk> =
             spans.filter(|(_, rows)| !rows.is_empty()).map(|(run, rows)| run.slice(rows)).collect();
-        if pieces.is_empty() {
-            return Ok(None);
+        let Order { slots, starts } = order(&pieces.iter().map(Chunk::keys).collect::<Vec<_>>());
+        (!pieces.is_empty()).then_some(Ordered { pieces, slots, starts })
+    }
+}
+
+/// Rows that still lie in their runs, and their order: by key, and then as they arrived.
+pub(super) struct Ordered {
+    pub(super) pieces: Vec<Chunk>,
+    slots: Vec<Slot>,
+    /// Where each key's slots start, and last where they all end.
+    starts: Vec<u32>,
+}
+
+impl Ordered {
+    /// The rows of each key.
+    pub(super) fn by_key(&self) -> impl Iterator<Item = &[Slot]> {
+        self.starts.windows(2).map(|bounds| &self.slots[bounds[0] as usize..bounds[1] as usize])
+    }
+
+    pub(super) fn distinct_keys(&self) -> Result<BinaryArray> {
+        let firsts: Vec<_> = self.by_key().map(|rows| rows[0]).collect();
+        select::pick_bytes(&self.pieces.iter().map(Chunk::keys).collect::<Vec<_>>(), &firsts)
+    }
+
+    /// Only the keys at `places`, which ascend.
+    pub(super) fn only(self, places: &[u32]) -> Self {
+        let (mut slots, mut starts) = (Vec::new(), vec![0]);
+        for bounds in places.iter().map(|&key| &self.starts[key as usize..][..2]) {
+            slots.extend_from_slice(&self.slots[bounds[0] as usize..bounds[1] as usize]);
+            starts.push(slots.len() as u32);
         }
-        let merged = order(&pieces.iter().map(Chunk::keys).collect::<Vec<_>>());
-        let arrays =
-            select::pick(&pieces.iter().map(|piece| piece.arrays.as_slice()).collect::<Vec<_>>(), &merged.slots)?;
-        Ok(Some((Chunk { arrays }, merged.starts)))
+        Self { slots, starts, ..self }
+    }
+
+    /// The rows in their order, and where each key's start.
+    pub(super) fn gather(self) -> Result<(Chunk, Vec<u32>)> {
+        let sources: Vec<_> = self.pieces.iter().map(|piece| piece.arrays.as_slice()).collect();
+        Ok((Chunk { arrays: select::pick(&sources, &self.slots)? }, self.starts))
     }
 }
 
@@ -90,7 +121,9 @@ impl<'a> Sorter<'a> {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
         runs.add_to(&mut slicer);
-        let merged = pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| runs.merge(&slice));
+        let merged = pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| {
+            runs.order(&slice).map(Ordered::gather).transpose()
+        });
 
         // The file goes as soon as it is mapped, so no failure or crash after that leaves it behind.
         let (name, drafts) = (FileName::Spill(self.shared.new_file_id()), Drafts::new(&self.shared.directory));

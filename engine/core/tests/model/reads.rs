@@ -31,7 +31,7 @@ impl Run {
             check(self);
         }
         assert_eq!(format!("{:?}", self.table.verify().unwrap().faults), "[]");
-        let versions = self.now().commits().map(|commit| commit.unwrap().at());
+        let versions = self.now().log().map(|commit| commit.unwrap().at());
         assert!(versions.eq(self.oracle.times.iter().map(|at| at.map(time))));
     }
 
@@ -161,7 +161,7 @@ impl Run {
 
     fn check_diff(&mut self) {
         let ((old, old_rows), (new, new_rows)) = (self.some_snapshot(), self.some_snapshot());
-        assert_eq!(cells(new.diff(&old)), self.diff(&old_rows, &new_rows));
+        assert_eq!(cells(new.diff_from(&old)), self.diff(&old_rows, &new_rows));
     }
 
     fn check_changes(&mut self) {

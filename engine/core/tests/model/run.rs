@@ -98,7 +98,7 @@ impl Run {
                 1 => _ = self.table.compact().unwrap(),
                 2 => _ = self.table.compact_full().unwrap(),
                 3 => self.compact_under_writes(),
-                5 => self.table.checkpoint().unwrap(),
+                5 => self.table.flush().unwrap(),
                 4 => self.alter(),
                 6 => self.repair(),
                 7 if self.random.bool() => self.forget(),

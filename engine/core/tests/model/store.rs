@@ -43,7 +43,7 @@ impl Run {
                     let reopened = self.options.open_store(self.store.table().path()).unwrap();
                     std::mem::replace(&mut self.store, reopened).close().unwrap();
                 }
-                1 | 2 => self.store.table().checkpoint().unwrap(),
+                1 | 2 => self.store.table().flush().unwrap(),
                 3 => _ = self.store.table().compact_full().unwrap(),
                 4 if self.random.bool() => {
                     self.store

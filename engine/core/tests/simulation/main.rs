@@ -2,7 +2,7 @@
 //!
 //! A seed is the life of one table, as a series of processes. Each process is run once for each of its calls and each
 //! kind of fault, and life then goes on from one of those runs, so that later faults strike recovery too.
-//! `LALIAN_SEEDS=0..60` runs other seeds, and `LALIAN_SEEDS=7..8` replays one.
+//! `LALIAN_SEEDS=0..40` runs other seeds, and `LALIAN_SEEDS=7..8` replays one.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
 mod damage;

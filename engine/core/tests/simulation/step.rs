@@ -116,8 +116,8 @@ impl Model {
         let batch = Rows::new(rows(&format!("code,n,v,s{}", lines.collect::<String>())));
         let (first, has_sequence) = (given.keys().next().unwrap().clone(), self.oracle.has_sequence);
         let outcome = match kind {
-            Kind::Flush => return (table.checkpoint(), None),
-            Kind::MakeDurable => return (table.flush(), None),
+            Kind::Flush => return (table.flush(), None),
+            Kind::MakeDurable => return (table.persist(), None),
             Kind::Compact => return (table.compact_full().map(drop), None),
             Kind::Backup => return (table.backup(backup_path(seed)).map(drop), None),
             Kind::Sync if !has_sequence => {
@@ -177,7 +177,7 @@ pub fn describe(now: &Snapshot) -> Result<String> {
         let cells = cells_of(&batches.concat()?.project(shown)?);
         rows.extend(cells.into_iter().map(|row| row.into_iter().flatten().collect::<Vec<_>>().join(",")));
     }
-    for commit in now.commits() {
+    for commit in now.log() {
         let commit = commit?;
         assert_eq!(commit.label(), Some(&*commit.version().to_string()));
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
 use lalian::fs::{Bytes, Disk, Filesystem, FollowedFile, WritableFile};
-use lalian::text::Printer;
+use lalian::internal::Printer;
 use lalian::{Batches, ColumnType, Mode, Options, ScanOptions, Snapshot, Table, TableSpec, WriteOptions};
 
 pub const MODES: [Mode; 3] = [Mode::MergeOnWrite, Mode::MergeOnRead, Mode::CopyOnWrite];
@@ -243,3 +243,28 @@ pub fn interleaved(disk: &TestDisk, compact: impl FnOnce() + Send, mut meanwhile
     });
     disk.clear_hook();
 }
+
+/// Each type, with two values in ascending order.
+pub const TYPES: [(&str, &str, &str); 21] = [
+    ("bool", "false", "true"),
+    ("int8", "-128", "127"),
+    ("int16", "-32768", "32767"),
+    ("int32", "-2147483648", "2147483647"),
+    ("int64", "-9223372036854775808", "9223372036854775807"),
+    ("uint8", "0", "255"),
+    ("uint16", "0", "65535"),
+    ("uint32", "0", "4294967295"),
+    ("uint64", "0", "18446744073709551615"),
+    ("float32", "-inf", "0.1"),
+    ("float64", "1e300", "NaN"),
+    ("decimal(5,2)", "-999.99", "0.50"),
+    ("decimal(38,0)", "-99999999999999999999999999999999999999", "99999999999999999999999999999999999999"),
+    ("date", "0001-01-01", "9999-12-31"),
+    ("time", "00:00:00", "23:59:59.999999"),
+    ("timestamp", "1969-12-31T23:59:59.999999", "9999-12-31T23:59:59"),
+    ("timestamptz", "1970-01-01T08:00:00+08:00", "2024-01-31T08:00:00.000001+08:00"),
+    ("string", "", "铜管\0"),
+    ("binary", "", "00ff"),
+    ("list<struct<a:timestamptz>>", "[]", r#"[null,{"a":null},{"a":"2024-01-31T00:00:00+08:00"}]"#),
+    ("struct<a:list<float32>,b:binary>", r#"{"a":null,"b":null}"#, r#"{"a":["NaN",1.5],"b":"00"}"#),
+];

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use lalian::{Batches, Error, HistoryOptions, Options, Result, Rows, SeenSegment, Snapshot, pipeline, seen_segments};
+use lalian::internal::{SeenSegment, parallel_map, seen_segments};
+use lalian::{Batches, Error, HistoryOptions, Options, Result, Rows, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
@@ -70,7 +71,7 @@ struct Destination {
 fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     let draft = Draft::create(path)?;
     draft.file().write_all(bytes).map_err(|cause| Error::io("write", path, &cause))?;
-    draft.finish(None)
+    draft.finish()
 }
 
 impl Destination {
@@ -243,7 +244,7 @@ pub fn publish(snapshot: &Snapshot, dest: impl AsRef<Path>) -> Result<Publicatio
     let (segments, table) = (seen_segments(snapshot)?, Destination::open(dest.as_ref(), &snapshot.schema().arrow())?);
     let (own, threads) = (table.clone(), Options::new().reader_budget().0);
     table.commit(
-        pipeline::map(segments.into_iter().map(Ok), threads, move |segment| own.file_of_segment(segment)),
+        parallel_map(segments.into_iter().map(Ok), threads, move |segment| own.file_of_segment(segment)),
         snapshot.version(),
     )
 }
@@ -258,7 +259,7 @@ pub fn publish_history(snapshot: &Snapshot, options: &HistoryOptions, dest: impl
         Some(group).filter(|group| !group.as_ref().is_ok_and(Vec::is_empty))
     });
     let own = table.clone();
-    let files = pipeline::map(groups, threads, move |group: Vec<arrow_array::RecordBatch>| {
+    let files = parallel_map(groups, threads, move |group: Vec<arrow_array::RecordBatch>| {
         let count = group.iter().map(|batch| batch.num_rows() as u64).sum();
         own.file_of_rows(
             Batches::new(schema.clone(), group.into_iter().map(Ok)),

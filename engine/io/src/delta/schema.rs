@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use lalian::{ColumnType, Error, Result, TableSpec};
 use serde_json::{Value, json};
 

@@ -36,7 +36,7 @@ impl Block {
 
     pub(super) fn text(&self) -> Result<&str> {
         std::str::from_utf8(&self.bytes).map_err(|error| {
-            let cause = "this is not text in the encoding of the lines before it: mend it, or name the right one with --encoding";
+            let cause = "this line is not text in the encoding that was named or detected: mend it, or name another with --encoding";
             self.fault_at(error.valid_up_to(), cause)
         })
     }

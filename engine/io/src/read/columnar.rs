@@ -9,7 +9,7 @@ use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
-use lalian::pipeline::{self, guarded};
+use lalian::internal::{flatten, guarded, parallel_map, quoted};
 use lalian::{Error, ErrorKind, Result};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
@@ -96,7 +96,7 @@ fn check_int96(source: &Source, metadata: &ArrowReaderMetadata, group: usize) ->
                 .iter()
                 .zip(nanos.as_primitive::<TimestampNanosecondType>());
             if pairs.any(|(micros, nanos)| micros.map(|micros| micros.wrapping_mul(1000)) != nanos) {
-                let name = lalian::text::quoted(metadata.schema().field(column).name());
+                let name = quoted(metadata.schema().field(column).name());
                 return Err(Error::new(
                     ErrorKind::Misfit,
                     format_args!("{}: column {name} has times finer than a microsecond", source.name),
@@ -179,6 +179,6 @@ pub(super) fn batches(source: &Source, effort: Effort) -> Result<Stream<RecordBa
         return Ok(Box::new((0..count).flat_map(move |group| stream_or_error(read_group(group)))));
     }
     let whole_groups =
-        pipeline::map((0..count).map(Ok), effort.threads, move |group| read_group(group)?.collect::<Result<Vec<_>>>());
-    Ok(Box::new(pipeline::flatten(whole_groups)))
+        parallel_map((0..count).map(Ok), effort.threads, move |group| read_group(group)?.collect::<Result<Vec<_>>>());
+    Ok(Box::new(flatten(whole_groups)))
 }

@@ -1,4 +1,4 @@
-//! CSV and its kin. csv-core splits the cells. It takes any quoting, so the cutting into blocks, which must follow
+//! CSV and its kin. csv-core splits the rows that have quotes. It takes any quoting, so the cutting into blocks, which must follow
 //! the quotes anyway, refuses what it would misread.
 
 use std::borrow::Cow;
@@ -36,8 +36,37 @@ fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-fn cell_ranges(ends: &[usize]) -> impl Iterator<Item = Range<usize>> + Clone {
-    ends.iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end))
+/// Splits the record that `bytes` start with, if it has no quote, and returns where it ends. This looks at eight bytes
+/// at a time, where csv-core takes each through a table.
+fn split_plain(bytes: &[u8], delimiter: u8, cells: &mut Vec<Range<usize>>) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    // The top bit of each byte that is `byte`, and perhaps of some above that, which the loop passes over.
+    let flags = |word: u64, byte: u8| {
+        let zeroed = word ^ (ONES * u64::from(byte));
+        zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
+    };
+    let mut start = 0;
+    for (word, first) in bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).zip((0..).step_by(8)) {
+        let mut found = flags(word, delimiter) | flags(word, b'\n') | flags(word, b'\r') | flags(word, b'"');
+        while found != 0 {
+            let at = first + found.trailing_zeros() as usize / 8;
+            match bytes[at] {
+                b'"' => return None,
+                byte if byte == delimiter => cells.push(std::mem::replace(&mut start, at + 1)..at),
+                byte if is_line_end(byte) => {
+                    cells.push(start..at);
+                    return Some(at);
+                }
+                _ => {}
+            }
+            found &= found - 1;
+        }
+    }
+    None
+}
+
+fn is_blank(bytes: &[u8], cells: &[Range<usize>]) -> bool {
+    cells.iter().all(|cell| bytes[cell.clone()].trim_ascii_start().is_empty())
 }
 
 impl Dialect {
@@ -99,45 +128,55 @@ impl Dialect {
         }
     }
 
-    /// Calls `visit` with each record's line, its text, its cells end to end, and where each of them ends,
-    /// until it returns `false`.
-    fn for_each_record(self, block: &Block, mut visit: impl FnMut(u64, &[u8], &[u8], &[usize]) -> bool) {
+    /// Calls `visit` with each record's line, its text, some bytes, and where its cells are in those, until it returns
+    /// `false`.
+    fn for_each_record(self, block: &Block, mut visit: impl FnMut(u64, &[u8], &[u8], &[Range<usize>]) -> bool) {
         let mut reader = ReaderBuilder::new().delimiter(self.delimiter).quoting(self.delimiter != HIVE).build();
-        let (bytes, mut cells, mut ends) = (self.without_spacing(&block.bytes), vec![0; 4096], vec![0; 64]);
+        let (bytes, mut unquoted, mut ends) = (self.without_spacing(&block.bytes), vec![0; 4096], vec![0; 64]);
         // Only a reader's first input may start with a byte order mark, and this block is not the file's start.
-        reader.read_record(b"\n", &mut cells, &mut ends);
-        let (mut at, mut line, mut counted) = (0, block.first_line, 0);
+        reader.read_record(b"\n", &mut unquoted, &mut ends);
+        let (mut at, mut line, mut cells) = (0, block.first_line, Vec::new());
         loop {
-            let start = at + bytes[at..].iter().take_while(|&&byte| is_line_end(byte)).count();
-            (line, counted) =
-                (line + memchr::memchr_iter(block.line_end, &bytes[counted..start]).count() as u64, start);
-            let (mut cells_len, mut ends_len) = (0, 0);
+            while let Some(&byte) = bytes.get(at).filter(|&&byte| is_line_end(byte)) {
+                (at, line) = (at + 1, line + u64::from(byte == block.line_end));
+            }
+            let start = at;
+            cells.clear();
+            if let Some(len) = split_plain(&bytes[start..], self.delimiter, &mut cells) {
+                at += len;
+                if visit(line, &bytes[start..at], &bytes[start..at], &cells) { continue } else { return }
+            }
+            let (mut unquoted_len, mut ends_len) = (0, 0);
             loop {
                 let (outcome, read, written, ended) =
-                    reader.read_record(&bytes[at..], &mut cells[cells_len..], &mut ends[ends_len..]);
-                (at, cells_len, ends_len) = (at + read, cells_len + written, ends_len + ended);
+                    reader.read_record(&bytes[at..], &mut unquoted[unquoted_len..], &mut ends[ends_len..]);
+                (at, unquoted_len, ends_len) = (at + read, unquoted_len + written, ends_len + ended);
                 match outcome {
                     ReadRecordResult::InputEmpty => {}
-                    ReadRecordResult::OutputFull => cells.resize(2 * cells.len(), 0),
+                    ReadRecordResult::OutputFull => unquoted.resize(2 * unquoted.len(), 0),
                     ReadRecordResult::OutputEndsFull => ends.resize(2 * ends.len(), 0),
-                    ReadRecordResult::Record
-                        if visit(line, &bytes[start..at], &cells[..cells_len], &ends[..ends_len]) =>
-                    {
-                        break;
-                    }
-                    ReadRecordResult::Record | ReadRecordResult::End => return,
+                    ReadRecordResult::Record => break,
+                    ReadRecordResult::End => return,
                 }
             }
+            cells.clear();
+            cells.extend(ends[..ends_len].iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end)));
+            if !visit(line, &bytes[start..at], &unquoted, &cells) {
+                return;
+            }
+            line += memchr::memchr_iter(block.line_end, &bytes[start..at]).count() as u64;
         }
     }
 
     /// The first records that are not blank. One that `block` may have cut short is left out.
     fn sample(self, block: &Block, is_whole: bool) -> Vec<Record> {
         let mut records = Vec::new();
-        self.for_each_record(block, |line, _, cells, ends| {
-            if !cells.trim_ascii().is_empty() {
-                records
-                    .push((line, cell_ranges(ends).map(|cell| String::from_utf8_lossy(&cells[cell]).into()).collect()));
+        self.for_each_record(block, |line, _, bytes, cells| {
+            if !is_blank(bytes, cells) {
+                records.push((
+                    line,
+                    cells.iter().map(|cell| String::from_utf8_lossy(&bytes[cell.clone()]).into()).collect(),
+                ));
             }
             records.len() <= SAMPLED_ROWS
         });
@@ -214,25 +253,21 @@ impl Parser {
             header.columns().map(|(_, name)| TextColumn::new(name, rows, block.bytes.len() / width)).collect();
         let (mut lines, mut unreadable, is_all_named) =
             (Vec::with_capacity(rows), Vec::new(), width == header.names.len());
-        self.dialect.for_each_record(block, |line, text, cells, ends| {
+        self.dialect.for_each_record(block, |line, text, bytes, all| {
             let given = |cell: Range<usize>| {
-                Some(&cells[cell]).filter(|&cell| cell.len() != self.null.len() || cell != self.null)
+                Some(&bytes[cell]).filter(|&cell| cell.len() != self.null.len() || cell != self.null)
             };
             // Where the empty cell is not NULL, a full row of them is a row.
-            if cells.trim_ascii_start().is_empty()
-                && (ends.len() != width || self.null.is_empty())
-                && !text.starts_with(b"\"\"\n")
-            {
+            if is_blank(bytes, all) && (all.len() != width || self.null.is_empty()) && !text.starts_with(b"\"\"\n") {
                 return true;
             }
-            if is_all_named && ends.len() == width {
-                columns.iter_mut().zip(cell_ranges(ends)).for_each(|(column, cell)| column.push(given(cell)));
+            if is_all_named && all.len() == width {
+                columns.iter_mut().zip(all).for_each(|(column, cell)| column.push(given(cell.clone())));
             } else {
-                let all: Vec<_> = cell_ranges(ends).collect();
                 let mut strays = all.iter().zip(&header.names).enumerate().filter(|(_, (_, name))| name.is_empty());
                 let fault = header.fault_of_width(all.len()).or_else(|| {
                     strays.find_map(|(at, (cell, _))| {
-                        header.fault_of_stray(at, &String::from_utf8_lossy(&cells[cell.clone()]))
+                        header.fault_of_stray(at, &String::from_utf8_lossy(&bytes[cell.clone()]))
                     })
                 });
                 // The last cell of a row that is too short may be cut short too.
@@ -247,5 +282,22 @@ impl Parser {
             true
         });
         Ok(TextBatch { unreadable, ..TextBatch::new(&block.source, columns, lines, Kind::Delimited)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_record_splits_at_its_delimiters_alone() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            // Each of the last four follows a special byte in order, and so may be flagged beside it.
+            let record: Vec<u8> = (0..random.usize(..30)).map(|_| b",,a\xAC-#\x0B\x0C"[random.usize(..8)]).collect();
+            let (bytes, mut cells) = ([&record[..], b"\r\n\"......."].concat(), Vec::new());
+            assert_eq!(split_plain(&bytes, b',', &mut cells), Some(record.len()));
+            assert!(cells.into_iter().map(|cell| &bytes[cell]).eq(record.split(|&byte| byte == b',')));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Decoder, DecoderResult, Encoding, GBK, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1251, WINDOWS_1252};
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use lalian::{Error, Result};
 
 const CHUNK_BYTES: usize = 256 << 10;

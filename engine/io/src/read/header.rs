@@ -1,7 +1,7 @@
 //! Finds the header among the first rows of a CSV file or a sheet, and lays later rows under it.
 
+use lalian::internal::{find_name, quoted};
 use lalian::limits::MAX_COLUMNS;
-use lalian::text::{find_name, quoted};
 
 use super::{ReadOptions, Target};
 
@@ -39,7 +39,10 @@ impl Header {
             let (cells, named) = (&sample[at].1, filled(&sample[at].1));
             // Rows of data above it must not pass for a title.
             let is_title = |above: &Record| filled(&above.1) < named && filled(&above.1) <= (named / 2).max(2);
-            has_key(cells) && sample[..at].iter().all(is_title)
+            // With no key to go by, a header with an unnamed column must not pass for one either.
+            let is_clear =
+                |above: &Record| !target.key.is_empty() || filled(&above.1) == 1 || above.1.len() < cells.len();
+            has_key(cells) && sample[..at].iter().all(|above| is_title(above) && is_clear(above))
         };
         let fits_next = |&at: &usize| sample.get(at + 1).is_none_or(|next| filled(&next.1) <= filled(&sample[at].1));
         let mut candidates =

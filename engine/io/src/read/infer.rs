@@ -1,6 +1,7 @@
 //! Finds the type that holds every value of a column of text and loses nothing. Where in doubt, it is text.
 
-use lalian::{ColumnType, TableSpec, common_type, text};
+use lalian::internal::{common_type, time_type};
+use lalian::{ColumnType, TableSpec};
 use serde_json::value::RawValue;
 
 use super::Target;
@@ -72,7 +73,7 @@ impl Guess {
             None if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
                 Self::Spelled(ColumnType::Bool)
             }
-            None => text::time_type(text).map_or(Self::Text, Self::Spelled),
+            None => time_type(text).map_or(Self::Text, Self::Spelled),
         }
     }
 
@@ -82,7 +83,7 @@ impl Guess {
             Err(_) => Self::Text,
         };
         match text.as_bytes().first() {
-            _ if is_string => text::time_type(text).map_or(Self::Text, Self::Spelled),
+            _ if is_string => time_type(text).map_or(Self::Text, Self::Spelled),
             Some(b'[' | b'{') if depth >= DEEPEST_NESTING => Self::Text,
             Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text).map_or(Self::Text, |items| {
                 let mut item = Self::NoValues;

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::fmt;
 
 use lalian::Result;
+use lalian::internal::quoted;
 use lalian::limits::{MAX_COLUMNS, MAX_JSON_DEPTH};
-use lalian::text::quoted;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 

@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::DataType;
-use lalian::text::{find_name, quoted};
+use lalian::internal::{find_name, quoted};
 use lalian::{Error, Result, Rows};
 
 const DELETES: [&str; 4] = ["d", "delete", "true", "1"];

@@ -1,6 +1,8 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use lalian::{Error, Result};
+
 use super::events;
 use crate::Format;
 
@@ -17,6 +19,7 @@ pub struct ReadOptions {
     pub(super) sheet: Option<String>,
     pub(super) date_format: Option<String>,
     pub(super) decimal_comma: Option<bool>,
+    pub(super) source_tables: Vec<String>,
     op_column: Option<String>,
     notices: Option<Arc<Notices>>,
 }
@@ -102,10 +105,29 @@ impl ReadOptions {
         self
     }
 
+    /// For change events: loads those of these tables at the source, and passes over the rest.
+    /// By default the events of a second table are refused.
+    pub fn source_tables(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.source_tables = names.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Calls `tell` with a line for people about each thing that was detected, unless a file is plain UTF-8.
     pub fn on_notice(mut self, tell: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.notices = Some(Arc::new(Notices { tell: Box::new(tell), told: Mutex::default() }));
         self
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        match self.delimiter {
+            Some(b'"' | b'\n' | b'\r' | 0x80..) => {
+                Err(Error::invalid("a delimiter is one ASCII character other than a quote"))
+            }
+            _ if !self.source_tables.is_empty() && !self.has_events() => {
+                Err(Error::invalid("only change events have source tables"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn notice(&self, source: &str, message: impl std::fmt::Display) {

@@ -186,30 +186,3 @@ pub(super) fn digest(sources: &[Source]) -> Result<String> {
     }
     Ok(format!("{:032x}", hasher.finish_128()))
 }
-
-/// Replaces each folder by the files under it, in order of name. As in Hive and Spark, names that start with `.` or
-/// `_` are not data, and nor are Excel's locks, which start with `~`.
-pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    fn walk(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
-        if !path.is_dir() {
-            files.push(path.to_owned());
-            return Ok(());
-        }
-        let entries = path
-            .read_dir()
-            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>());
-        let mut names = entries.map_err(|cause| Error::io("list", path, &cause))?;
-        names.retain(|name| !matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_' | b'~')));
-        names.sort();
-        names.iter().try_for_each(|name| walk(&path.join(name), files))
-    }
-    let mut files = Vec::new();
-    for path in paths {
-        let before = files.len();
-        walk(path, &mut files)?;
-        if files.len() == before {
-            return Err(Error::invalid(format_args!("the folder {} holds no file to load", path.display())));
-        }
-    }
-    if files.is_empty() { Err(Error::invalid("there is no file to load")) } else { Ok(files) }
-}

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use encoding_rs::UTF_8;
-use lalian::{Result, pipeline};
+use lalian::Result;
+use lalian::internal::parallel_map;
 
 use super::blocks::Blocks;
 use super::source::Source;
@@ -45,7 +46,7 @@ impl Input {
         let (options, target) = (&self.options, target.clone());
         if source.format == Format::Xlsx {
             let (sheet, name, null) = (source.sheet(options, &target)?, source.name.clone(), options.null.clone());
-            let batches = pipeline::map((0..sheet.batch_count()).map(Ok), threads, move |number| {
+            let batches = parallel_map((0..sheet.batch_count()).map(Ok), threads, move |number| {
                 then(sheet.batch(number, &name, null.as_deref(), &target)?)
             });
             return Ok((Box::new(batches), None));
@@ -63,20 +64,23 @@ impl Input {
                     csv::Parser::open(&mut blocks, if format == Format::Tsv { b'\t' } else { b',' }, options, &target)?;
                 notices.append(&mut parser.notices);
                 delimiter = Some(parser.delimiter());
-                Box::new(pipeline::map(parser.blocks(blocks), threads, move |block| then(parser.parse(&block)?)))
+                Box::new(parallel_map(parser.blocks(blocks), threads, move |block| then(parser.parse(&block)?)))
             }
             Format::JsonLines if json::open_array(&mut blocks)? => {
                 notices.push("a JSON array".into());
-                Box::new(pipeline::map(json::array_blocks(blocks), threads, move |block| {
+                Box::new(parallel_map(json::array_blocks(blocks), threads, move |block| {
                     then(json::parse_items(&block)?)
                 }))
             }
             Format::JsonLines => {
-                Box::new(pipeline::map(blocks.lines(), threads, move |block| then(json::parse(&block)?)))
+                Box::new(parallel_map(blocks.lines(), threads, move |block| then(json::parse(&block)?)))
             }
-            format => Box::new(pipeline::map(blocks.lines(), threads, move |block| {
-                then(events::parse(&block, format, &target)?)
-            })),
+            format => {
+                let tables = self.source_tables.clone();
+                Box::new(parallel_map(blocks.lines(), threads, move |block| {
+                    then(events::parse(&block, format, &target, &tables)?)
+                }))
+            }
         };
         if !notices.is_empty() {
             options.notice(&source.name, format_args!("found {}", notices.join(", ")));

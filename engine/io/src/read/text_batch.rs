@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, BooleanArray, StringArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, Field};
-use lalian::text::{find_name, quoted};
+use lalian::internal::{find_name, quoted};
 use lalian::{ColumnType, Error, Result, Rows};
 
 use super::{Target, operations, record_batch};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{BufReader, Cursor, Read};
 use std::sync::Arc;
 
-use calamine::{Data, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets};
-use lalian::text::{find_name, quoted};
+use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets};
+use lalian::internal::{find_name, quoted};
 use lalian::{ColumnType, Error, Result};
 
 use super::columnar::decoding;
@@ -30,8 +30,9 @@ pub(super) struct Sheet {
     has_times: Vec<bool>,
 }
 
-fn read_grid(workbook: &mut Workbook, name: &str) -> Result<Grid, calamine::Error> {
-    let mut rows = BTreeMap::<u64, Vec<_>>::new();
+/// Also gives the row and column, from 0, of the first formula that was saved with no value.
+fn read_grid(workbook: &mut Workbook, name: &str) -> Result<(Grid, Option<(u32, u32)>), calamine::Error> {
+    let (mut rows, mut unsaved_formula) = (BTreeMap::<u64, Vec<_>>::new(), None);
     let mut add = |(row, column): (u32, u32), value: Data| {
         if !matches!(&value, Data::Empty) && !matches!(&value, Data::String(text) if text.is_empty()) {
             rows.entry(u64::from(row) + 1).or_default().push((column as usize, value));
@@ -40,8 +41,11 @@ fn read_grid(workbook: &mut Workbook, name: &str) -> Result<Grid, calamine::Erro
     // Cell by cell where that is possible: a range takes memory for every empty cell within it.
     if let Sheets::Xlsx(workbook) = workbook {
         let mut cells = workbook.worksheet_cells_reader(name)?;
-        while let Some(cell) = cells.next_cell()? {
-            add(cell.get_position(), cell.get_value().clone().into());
+        while let Some(cell) = cells.next_cell_with_formula_metadata()? {
+            if cell.formula.is_some() && cell.value == DataRef::Empty {
+                unsaved_formula.get_or_insert(cell.pos);
+            }
+            add(cell.pos, cell.value.into());
         }
     } else {
         let range = workbook.worksheet_range(name)?;
@@ -52,7 +56,7 @@ fn read_grid(workbook: &mut Workbook, name: &str) -> Result<Grid, calamine::Erro
     }
     let is_blank = |cell: &(usize, Data)| matches!(&cell.1, Data::String(text) if text.trim().is_empty());
     rows.retain(|_, cells| !cells.iter().all(is_blank));
-    Ok(rows.into_iter().collect())
+    Ok((rows.into_iter().collect(), unsaved_formula))
 }
 
 fn spell_moment(moment: &ExcelDateTime, with_time: bool) -> String {
@@ -117,17 +121,28 @@ impl Sheet {
         };
         let mut found = Vec::new();
         for sheet in candidates {
-            let mut rows = decoding(source, || read_grid(&mut workbook, &sheet.name))?;
+            let (mut rows, unsaved_formula) = decoding(source, || read_grid(&mut workbook, &sheet.name))?;
             rows.retain(|row| row.0 > options.skip_lines.unwrap_or(0));
-            found.extend(Header::find(&sample(&rows), target, options).map(|header| (&sheet.name, header, rows)));
+            found.extend(
+                Header::find(&sample(&rows), target, options)
+                    .map(|header| (&sheet.name, header, rows, unsaved_formula)),
+            );
         }
         let has_several = found.len() > 1;
-        found.retain(|(_, header, _)| header.has_key || !has_several);
-        let (name, header, mut rows) = match found.pop() {
+        found.retain(|(_, header, ..)| header.has_key || !has_several);
+        let (name, header, mut rows, unsaved_formula) = match found.pop() {
             Some(only) if found.is_empty() => only,
             Some(_) => return Err(refusal("several sheets have the key's columns".into())),
             None => return Err(refusal("no sheet has the key's columns".into())),
         };
+        if let Some((row, column)) = unsaved_formula {
+            return Err(Error::invalid(format_args!(
+                "{}, line {}: cell {} is a formula that was saved with no value: open the workbook in a spreadsheet, and save it",
+                source.name,
+                u64::from(row) + 1,
+                u64::from(column) + 1
+            )));
+        }
         header.check().map_err(|cause| Error::invalid(cause).at(&source.name))?;
         let notices = [format!("the sheet {}", quoted(name))].into_iter().chain(header.notice(&sample(&rows)));
         options.notice(&source.name, format_args!("found {}", notices.collect::<Vec<_>>().join(", ")));

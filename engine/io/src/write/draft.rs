@@ -17,8 +17,12 @@ pub(crate) struct Draft {
 impl Draft {
     pub(crate) fn create(path: &Path) -> Result<Self> {
         let (existing, failed) = (path.metadata().ok(), |cause: io::Error| Error::io("write", path, &cause));
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-            return Ok(Self { file: File::create(path).map_err(failed)?, temporary: None, target: path.to_owned() });
+        // The shell may have opened a standard stream on a file, which is not ours to replace.
+        let is_stream =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| path.starts_with(name));
+        if is_stream || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+            let file = File::options().append(true).open(path).map_err(failed)?;
+            return Ok(Self { file, temporary: None, target: path.to_owned() });
         }
         // A link is followed, as a plain write would.
         let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -33,12 +37,17 @@ impl Draft {
         &self.file
     }
 
-    /// Gives the file its name, after cutting it to `len` bytes if that is given.
-    pub(crate) fn finish(&self, len: Option<u64>) -> Result<()> {
+    /// Makes the file durable under its name. It may be written further, and finished again.
+    pub(crate) fn finish(&self) -> Result<()> {
         let publish = |temporary: &TempPath| {
-            len.map_or(Ok(()), |len| self.file.set_len(len))?;
-            self.file.sync_data().and_then(|()| std::fs::rename(temporary, &self.target))
+            self.file.sync_data()?;
+            if temporary.exists() { std::fs::rename(temporary, &self.target) } else { Ok(()) }
         };
         self.temporary.iter().try_for_each(publish).map_err(|cause| Error::io("write", &self.target, &cause))
+    }
+
+    pub(crate) fn cut_to(&self, len: u64) -> Result<()> {
+        let cut = self.temporary.iter().try_for_each(|_| self.file.set_len(len));
+        cut.map_err(|cause| Error::io("write", &self.target, &cause))
     }
 }

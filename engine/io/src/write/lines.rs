@@ -4,8 +4,8 @@ use std::io::Write;
 
 use arrow_array::RecordBatch;
 use arrow_schema::DataType;
-use lalian::text::write_json_string;
-use lalian::{Batches, Options, Result, pipeline};
+use lalian::internal::{parallel_map, write_json_string};
+use lalian::{Batches, Options, Result};
 
 use super::{JSON_TEXT, Output, escape_controls, printers, put};
 
@@ -15,7 +15,7 @@ fn write_each(
     out: &mut dyn Write,
     print: impl Fn(&RecordBatch) -> Result<Vec<u8>> + Send + Sync + 'static,
 ) -> Result<()> {
-    pipeline::map(rows, Options::new().reader_budget().0, move |batch| print(&batch))
+    parallel_map(rows, Options::new().reader_budget().0, move |batch| print(&batch))
         .try_for_each(|text| put_text(out, &text?, options))
 }
 

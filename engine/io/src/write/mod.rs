@@ -9,6 +9,7 @@ mod workbook;
 use std::io::{self, Write};
 use std::path::Path;
 
+use lalian::internal::Printer;
 use lalian::{Batches, Error, Result, TableSchema};
 
 pub(crate) use self::draft::Draft;
@@ -56,12 +57,14 @@ impl Output {
 
     /// Says that a terminal so many characters wide shows the output. A table is made to fit it, and no format
     /// passes on control characters.
+    #[doc(hidden)]
     pub fn terminal(mut self, width: usize) -> Self {
         self.width = Some(width);
         self
     }
 
     /// In a table, colours the cells that change from row to row in a diff or a history of a table with `schema`.
+    #[doc(hidden)]
     pub fn highlight(mut self, schema: &TableSchema) -> Self {
         self.highlighted = Some(schema.clone());
         self
@@ -94,7 +97,7 @@ impl Output {
     pub fn write_file(&self, rows: Batches, path: impl AsRef<Path>) -> Result<()> {
         let draft = Draft::create(path.as_ref())?;
         self.write(rows, draft.file(), &path.as_ref().to_string_lossy())?;
-        draft.finish(None)
+        draft.finish()
     }
 }
 
@@ -128,6 +131,6 @@ fn put(out: &mut dyn Write, bytes: &[u8]) -> Result<()> {
     out.write_all(bytes).map_err(Error::invalid)
 }
 
-fn printers(batch: &arrow_array::RecordBatch) -> Result<Vec<lalian::text::Printer<'_>>> {
-    batch.columns().iter().map(|column| lalian::text::Printer::new(column)).collect()
+fn printers(batch: &arrow_array::RecordBatch) -> Result<Vec<Printer<'_>>> {
+    batch.columns().iter().map(|column| Printer::new(column)).collect()
 }

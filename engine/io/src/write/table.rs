@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use arrow_schema::{DataType, Schema};
+use lalian::internal::{Printer, flatten};
 use lalian::{Batches, Result};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -154,7 +155,7 @@ pub(super) fn write(rows: Batches, options: &Output, out: &mut dyn Write) -> Res
     let to_cells = |batch: Result<arrow_array::RecordBatch>| {
         let batch = batch?;
         let (printers, mut text) = (printers(&batch)?, Vec::new());
-        let mut cell = |printer: &lalian::text::Printer, row| {
+        let mut cell = |printer: &Printer, row| {
             text.clear();
             printer.write(row, &mut text);
             (!printer.is_null(row)).then(|| escape_controls(&String::from_utf8_lossy(&text)).into_owned())
@@ -163,7 +164,7 @@ pub(super) fn write(rows: Batches, options: &Output, out: &mut dyn Write) -> Res
             .map(|row| printers.iter().map(|printer| cell(printer, row)).collect())
             .collect::<Vec<Row>>())
     };
-    let mut rows = lalian::pipeline::flatten(rows.map(to_cells));
+    let mut rows = flatten(rows.map(to_cells));
     let first = rows.by_ref().take(MEASURED_ROWS).collect::<Result<Vec<_>>>()?;
     let (layout, highlights) = (Layout::new(&schema, &first, options), Highlights::new(&schema, options));
     if options.header && !layout.is_vertical {

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use arrow_schema::DataType;
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use lalian::{Batches, Error, Result};
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook, Worksheet, XlsxError};
 

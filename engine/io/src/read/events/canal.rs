@@ -1,16 +1,17 @@
 //! Canal's flat messages: arrays of rows, with every value as text.
 
 use lalian::ColumnType;
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Cell, Change, Object, Read, Target, image, parse_json, refuse_emptying, values};
+use super::{Cell, Change, Object, Read, SourceTables, Target, image, parse_json, refuse_emptying, values};
 
 #[derive(Deserialize)]
 struct Message<'a> {
     #[serde(rename = "type")]
     kind: String,
+    table: Option<String>,
     #[serde(rename = "isDdl", default)]
     is_ddl: bool,
     #[serde(borrow)]
@@ -34,9 +35,10 @@ fn cell<'a>(value: &'a RawValue, stored: Option<&ColumnType>) -> Read<Cell<'a>> 
     }
 }
 
-pub(super) fn read<'a>(text: &'a str, target: &Target) -> Read<Vec<Change<'a>>> {
+pub(super) fn read<'a>(text: &'a str, target: &Target, tables: &SourceTables) -> Read<Vec<Change<'a>>> {
     let message: Message = parse_json(text)?;
     let is_delete = match message.kind.as_str() {
+        _ if tables.is_other(message.table.as_deref()) => return Ok(Vec::new()),
         "TRUNCATE" => return refuse_emptying("truncate"),
         "ERASE" => return refuse_emptying("drop of the table"),
         "QUERY" | "TIDB_WATERMARK" => return Ok(Vec::new()),
@@ -45,6 +47,7 @@ pub(super) fn read<'a>(text: &'a str, target: &Target) -> Read<Vec<Change<'a>>> 
         "DELETE" => true,
         other => return Err(format!("the type {} is unknown", quoted(other))),
     };
+    tables.check(message.table.as_deref())?;
     let decode = |row| image(row, |name, value| cell(value, target.type_of(name)));
     let (mut olds, source_micros) =
         (message.old.into_iter().flatten(), message.es.and_then(|millis| millis.checked_mul(1000)));

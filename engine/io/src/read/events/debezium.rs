@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use lalian::ColumnType;
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Cell, Change, Image, Object, Read, Target, image, parse_json, refuse_emptying, refuse_unsent, values};
+use super::{
+    Cell, Change, Image, Object, Read, SourceTables, Target, image, parse_json, refuse_emptying, refuse_unsent, values,
+};
 
 /// What stands for a large value that did not change: in text, in bytes, in arrays of those, of numbers and of
 /// UUIDs, and in a map.
@@ -39,6 +41,7 @@ struct Event<'a> {
 
 #[derive(Deserialize)]
 struct Source {
+    table: Option<String>,
     ts_ms: Option<i64>,
     ts_us: Option<i64>,
 }
@@ -63,12 +66,21 @@ pub(super) struct Schemas<'a> {
     columns: Vec<Field>,
 }
 
-pub(super) fn read<'a>(text: &'a str, target: &Target, schemas: &mut Schemas<'a>) -> Read<Vec<Change<'a>>> {
+pub(super) fn read<'a>(
+    text: &'a str,
+    target: &Target,
+    tables: &SourceTables,
+    schemas: &mut Schemas<'a>,
+) -> Read<Vec<Change<'a>>> {
     let Object(fields) = parse_json(text)?;
     let field = |name: &str| fields.iter().find(|field| field.0 == name).map(|field| field.1.get());
     let (payload, schema) =
         (field("payload").unwrap_or(text), field("schema").filter(|_| field("payload").is_some()).unwrap_or("null"));
     let Some(event) = parse_json::<Option<Event>>(payload)? else { return Ok(Vec::new()) };
+    let table = event.source.as_ref().and_then(|source| source.table.as_deref());
+    if tables.is_other(table) {
+        return Ok(Vec::new());
+    }
     if schemas.text != schema {
         let envelope = parse_json::<Option<Field>>(schema)?.unwrap_or_default();
         let row = envelope.fields.into_iter().find(|field| field.field == "after" || field.field == "before");
@@ -97,6 +109,7 @@ pub(super) fn read<'a>(text: &'a str, target: &Target, schemas: &mut Schemas<'a>
         None if event.ts_ms.is_some() && parse_json::<Object>(payload)?.0.len() == 1 => return Ok(Vec::new()),
         None => return Err("this is no Debezium event: it has no \"op\"".into()),
     };
+    tables.check(table)?;
     let row = decode(row)?;
     // PostgreSQL sends a changed key as a delete and then a create.
     if let Some((name, _)) = row.iter().find(|field| field.1.is_unsent && event.op.as_deref() == Some("c")) {

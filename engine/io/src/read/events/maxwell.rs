@@ -1,16 +1,17 @@
 //! Maxwell's rows.
 
 use lalian::ColumnType;
-use lalian::text::quoted;
+use lalian::internal::quoted;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Cell, Change, Object, Read, Target, image, parse_json, refuse_emptying, values};
+use super::{Cell, Change, Object, Read, SourceTables, Target, image, parse_json, refuse_emptying, values};
 
 #[derive(Deserialize)]
 struct Event<'a> {
     #[serde(rename = "type")]
     kind: String,
+    table: Option<String>,
     #[serde(borrow)]
     data: Option<Object<'a>>,
     #[serde(borrow)]
@@ -27,9 +28,10 @@ fn cell<'a>(value: &'a RawValue, stored: Option<&ColumnType>) -> Read<Cell<'a>> 
     }
 }
 
-pub(super) fn read<'a>(text: &'a str, target: &Target) -> Read<Vec<Change<'a>>> {
+pub(super) fn read<'a>(text: &'a str, target: &Target, tables: &SourceTables) -> Read<Vec<Change<'a>>> {
     let event: Event = parse_json(text)?;
     let is_delete = match event.kind.as_str() {
+        _ if tables.is_other(event.table.as_deref()) => return Ok(Vec::new()),
         "insert" | "update" | "bootstrap-insert" => false,
         "delete" => true,
         "table-drop" | "database-drop" => return refuse_emptying("drop"),
@@ -37,6 +39,7 @@ pub(super) fn read<'a>(text: &'a str, target: &Target) -> Read<Vec<Change<'a>>> 
         | "database-alter" => return Ok(Vec::new()),
         other => return Err(format!("the type {} is unknown", quoted(other))),
     };
+    tables.check(event.table.as_deref())?;
     let decode = |row| image(row, |name, value| cell(value, target.type_of(name)));
     let (row, old) = (
         decode(event.data.ok_or("the event has no \"data\"")?)?,

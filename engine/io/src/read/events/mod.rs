@@ -6,9 +6,10 @@ mod maxwell;
 mod values;
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use lalian::Result;
-use lalian::text::{find_name, quoted};
+use lalian::internal::{find_name, quoted};
 use serde_json::value::RawValue;
 
 use super::Target;
@@ -24,6 +25,35 @@ pub(super) const OP_COLUMN: &str = "_lalian_op";
 
 /// The outcome of reading part of one line, whose number the caller adds.
 type Read<T> = Result<T, String>;
+
+/// Which of the source's tables a load is for. Another's events could fit its columns, and overwrite its rows.
+pub(super) struct SourceTables {
+    wanted: Vec<String>,
+    first_seen: OnceLock<String>,
+}
+
+impl SourceTables {
+    pub(super) fn new(wanted: &[String]) -> Self {
+        Self { wanted: wanted.to_vec(), first_seen: OnceLock::new() }
+    }
+
+    fn is_other(&self, table: Option<&str>) -> bool {
+        !self.wanted.is_empty() && table.is_some_and(|table| self.wanted.iter().all(|wanted| wanted != table))
+    }
+
+    /// For an event that changes rows.
+    fn check(&self, table: Option<&str>) -> Read<()> {
+        let Some(table) = table.filter(|_| self.wanted.is_empty()) else { return Ok(()) };
+        match self.first_seen.get_or_init(|| table.to_owned()) {
+            first if first == table => Ok(()),
+            first => Err(format!(
+                "there are events of both {} and {}: say which to load with --source-tables",
+                quoted(first),
+                quoted(table)
+            )),
+        }
+    }
+}
 
 impl Cell<'_> {
     fn decoded(text: String) -> Self {
@@ -70,15 +100,15 @@ fn refuse_emptying<T>(what: &str) -> Read<T> {
     ))
 }
 
-pub(super) fn parse(block: &Block, format: Format, target: &Target) -> Result<TextBatch> {
+pub(super) fn parse(block: &Block, format: Format, target: &Target, tables: &SourceTables) -> Result<TextBatch> {
     let (mut columns, mut schemas) = (Columns::new(Kind::Events), debezium::Schemas::default());
     for (text, line) in json::lines(block)? {
         let changes = match format {
             // A tombstone, which tells Kafka to forget a key that the event before it deleted.
             _ if text.trim() == "null" => Ok(Vec::new()),
-            Format::Debezium => debezium::read(text, target, &mut schemas),
-            Format::Canal => canal::read(text, target),
-            _ => maxwell::read(text, target),
+            Format::Debezium => debezium::read(text, target, tables, &mut schemas),
+            Format::Canal => canal::read(text, target, tables),
+            _ => maxwell::read(text, target, tables),
         };
         let added = changes
             .and_then(|changes| changes.into_iter().try_for_each(|change| add(&mut columns, change, target, line)));

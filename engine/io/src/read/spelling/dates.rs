@@ -1,7 +1,8 @@
 //! Dates and times as people spell them.
 
+use lalian::internal::time_type;
+
 use jiff::fmt::strtime::BrokenDownTime;
-use lalian::text::time_type;
 
 const MONTHS: [&str; 12] = [
     "january",

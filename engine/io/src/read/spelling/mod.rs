@@ -10,7 +10,7 @@ mod numbers;
 use std::borrow::Cow;
 
 use arrow_array::StringArray;
-use lalian::text::{quoted, time_type};
+use lalian::internal::{quoted, time_type};
 use lalian::{ColumnType, Error, Result};
 
 use super::text_batch::{Cells, Kind, TextBatch};
@@ -92,6 +92,7 @@ struct Tally {
     proofs: [u64; 2],
     /// The first that reads in both ways, and differently.
     open: Option<Example>,
+    open_cells: u64,
     /// The first that is not spelled plainly.
     respelled: Option<Example>,
     /// The first that reads, and has a point or a comma.
@@ -129,7 +130,10 @@ impl Tally {
                 _ if trimmed.is_empty() => continue,
                 [None, None] if tally.strays.len() > MOST_STRAYS && !is_known => break,
                 [None, None] => tally.strays.extend((tally.strays.len() <= MOST_STRAYS).then(example)),
-                [Some(first), Some(second)] if first != second => drop(tally.open.get_or_insert_with(example)),
+                [Some(first), Some(second)] if first != second => {
+                    tally.open.get_or_insert_with(example);
+                    tally.open_cells += 1;
+                }
                 [Some(_), Some(_)] => {}
                 [first, _] => tally.proofs[usize::from(first.is_none())] += 1,
             }
@@ -140,6 +144,7 @@ impl Tally {
 
     fn add(&mut self, later: Self) {
         self.readable += later.readable;
+        self.open_cells += later.open_cells;
         self.proofs = [0, 1].map(|reading| self.proofs[reading] + later.proofs[reading]);
         (self.open, self.respelled) = (self.open.take().or(later.open), self.respelled.take().or(later.respelled));
         self.fraction = self.fraction.take().or(later.fraction);
@@ -243,8 +248,13 @@ impl Survey {
             Some(reading) => Ok(reading),
             None if own.tally.open.is_none() => Ok(proofs[1] > proofs[0]),
             None => {
-                let elsewhere = || only(of_file).or(is_usual.then_some(false)).filter(|_| proofs == [0, 0]);
-                only(proofs).or_else(elsewhere).ok_or_else(|| {
+                // Between commas, another column's "1,2" is as likely a list as a number.
+                let is_credible = |has_comma: &bool| !(*has_comma && is_usual && delimiter == Some(b','));
+                let elsewhere =
+                    || only(of_file).or(is_usual.then_some(false)).filter(is_credible).filter(|_| proofs == [0, 0]);
+                // A slip in one cell must not multiply all the others by a thousand.
+                let is_outvoted = is_usual && proofs[1] > 0 && proofs[1] < own.tally.open_cells;
+                only(proofs).filter(|_| !is_outvoted).or_else(elsewhere).ok_or_else(|| {
                     let [first, second] = READINGS.map(|is_second_reading| {
                         Spelling { family: own.family, is_second_reading }
                             .read(text.trim(), options)

@@ -44,10 +44,11 @@ pub(super) fn read(text: &str, mark: char) -> Option<Cow<'_, str>> {
         .then(|| [sign, &groups.concat(), point, fraction.unwrap_or_default(), exponent].concat().into())
 }
 
-/// Whether text that reads as a number is as likely a code, a phone number or a footnote.
+/// Whether text that reads as a number is as likely a code, a phone number, an IP address or a footnote.
 pub(super) fn may_be_a_label(text: &str) -> bool {
     let unsigned = text.trim_start_matches(['-', '−']).as_bytes();
     text.starts_with('+')
+        || text.parse::<std::net::Ipv4Addr>().is_ok()
         || (text.trim_start_matches('-').contains(['(', '-', ' ']) && !text.contains(['.', ',', 'e', 'E']))
         || matches!(unsigned, [b'0', b'0'..=b'9', ..])
 }

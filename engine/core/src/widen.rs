@@ -6,14 +6,14 @@ use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use lalian_format::definition::Definition;
 
+use crate::budget::Budget;
 use crate::convert::convert;
-use crate::error::quoted;
+use crate::definition::{add_column, validated};
 use crate::kernel::compare::mark_differences;
-use crate::options::Budget;
-use crate::spec::{add_column, check_roles};
+use crate::names::quoted;
 use crate::storage::state::Base;
 use crate::text::print_value;
-use crate::{ColumnType, Error, Result, TableSchema, pipeline};
+use crate::{ColumnType, Error, Result, TableSchema, check, pipeline};
 
 const INTEGERS: [(ColumnType, i128, i128); 8] = [
     (ColumnType::Int8, i8::MIN as i128, i8::MAX as i128),
@@ -55,7 +55,7 @@ fn always_widens(from: &ColumnType, to: &ColumnType) -> Option<bool> {
     }
 }
 
-pub(super) fn widen_column(table: &mut Definition, place: usize, ty: &ColumnType) -> Result<()> {
+pub(crate) fn widen_column(table: &mut Definition, place: usize, ty: &ColumnType) -> Result<()> {
     let column = &mut table.columns[place];
     if column.ty == *ty {
         return Ok(());
@@ -70,6 +70,14 @@ pub(super) fn widen_column(table: &mut Definition, place: usize, ty: &ColumnType
             "column {} cannot go from {} to {ty}: {rule}",
             quoted(&column.name),
             column.ty
+        )));
+    }
+    if *ty == ColumnType::String
+        && let Some(rule) = table.checks.iter().find(|rule| rule.column == column.id && check::compares_order(rule))
+    {
+        let (name, test) = (quoted(&column.name), quoted(&rule.test));
+        return Err(Error::invalid(format_args!(
+            "column {name} has the check {test}, and text has another order: drop the check with the widening"
         )));
     }
     column.former_types.push(std::mem::replace(&mut column.ty, ty.clone()));
@@ -99,11 +107,10 @@ fn evolved_type(own: &ColumnType, given: &ColumnType) -> Option<ColumnType> {
 
 /// The type that holds every value of both types exactly, if one of the same kind does.
 pub fn common_type(a: &ColumnType, b: &ColumnType) -> Option<ColumnType> {
-    let is_float = |ty: &ColumnType| matches!(ty, ColumnType::Float32 | ColumnType::Float64);
-    let fits_float = |ty: &ColumnType| is_float(ty) || range_of(ty).is_some_and(|(_, max)| max <= u32::MAX.into());
+    let fits_float = |ty: &ColumnType| ty.is_float() || range_of(ty).is_some_and(|(_, max)| max <= u32::MAX.into());
     match (a, b) {
         _ if a == b => Some(a.clone()),
-        _ if is_float(a) || is_float(b) => (fits_float(a) && fits_float(b)).then_some(ColumnType::Float64),
+        _ if a.is_float() || b.is_float() => (fits_float(a) && fits_float(b)).then_some(ColumnType::Float64),
         _ => evolved_type(a, b).or_else(|| evolved_type(b, a)),
     }
 }
@@ -128,8 +135,7 @@ pub(crate) fn evolve(schema: &TableSchema, given: &[(String, ColumnType)]) -> Re
             }
         }
     }
-    check_roles(&table)?;
-    (table != *schema.definition()).then(|| TableSchema::new(table)).transpose()
+    (table != *schema.definition()).then(|| validated(table)).transpose()
 }
 
 /// Checks that each stored value of each column that `new` widens, in all history, is held exactly.
@@ -160,7 +166,7 @@ fn widen_exactly(schema: &TableSchema, values: &ArrayRef, from: &ColumnType, to:
     let wider = convert(values, to, schema.zone())?;
     let mut differs = vec![false; values.len()];
     // Only a float rounds. Anything else that cannot hold a value says so itself.
-    if matches!(to, ColumnType::Float32 | ColumnType::Float64) && *from != ColumnType::Float32 {
+    if to.is_float() && *from != ColumnType::Float32 {
         let (back, pairs): (_, Vec<_>) =
             (convert(&wider.values, from, schema.zone())?, (0..values.len() as u32).map(|row| (row, row)).collect());
         mark_differences(values, &back.values, &pairs, &mut differs)?;

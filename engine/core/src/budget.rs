@@ -1,0 +1,25 @@
+//! How much memory and how many threads each step may use.
+
+/// An amount of rows, by count and by memory.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub(crate) rows: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Size {
+    /// How many times `limit` this is, by whichever measure says more.
+    pub(crate) fn share_of(self, limit: Self) -> f64 {
+        (self.rows as f64 / limit.rows as f64).max(self.bytes as f64 / limit.bytes as f64)
+    }
+}
+
+/// The memory budget, divided up. Half holds a load's sorted runs, and the rest covers the work in flight.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Budget {
+    pub(crate) threads: usize,
+    pub(crate) memory_bytes: usize,
+    /// What one task handles.
+    pub(crate) slice: Size,
+    pub(crate) segment: Size,
+}

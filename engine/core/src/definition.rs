@@ -1,0 +1,102 @@
+//! Edits of a table's definition, and what must hold of the result.
+
+use lalian_format::FieldId;
+use lalian_format::definition::{Column, Definition};
+
+use crate::limits::MAX_COLUMNS;
+use crate::names::{find_name, quoted};
+use crate::{ColumnType, Error, Result, TableSchema};
+
+/// The columns that reads add.
+const RESERVED_NAMES: [&str; 12] = [
+    "_valid_from",
+    "_valid_to",
+    "_state",
+    "_version",
+    "_is_current",
+    "_row_id",
+    "_inserts",
+    "_updates",
+    "_deletes",
+    "_change_type",
+    "_commit_version",
+    "_commit_timestamp",
+];
+
+pub(crate) fn validated(table: Definition) -> Result<TableSchema> {
+    for column in &table.columns {
+        // A type is stored by name, so one whose name does not read back could never be opened.
+        let read_back = column.ty.to_string().parse::<ColumnType>();
+        read_back.map_err(|cause| Error::invalid(cause).at(format_args!("column {}", quoted(&column.name))))?;
+    }
+    check_roles(&table)?;
+    let schema = TableSchema::new(table)?;
+    schema.checks_to_run().map(drop).map(|()| schema)
+}
+
+pub(crate) fn column_type(field: &arrow_schema::Field) -> Result<ColumnType> {
+    ColumnType::from_arrow(field.data_type()).ok_or_else(|| {
+        let (name, data_type) = (quoted(field.name()), field.data_type());
+        Error::invalid(format_args!("column {name} has the Arrow type {data_type}, which a table cannot hold"))
+    })
+}
+
+pub(crate) fn ignored_ids(table: &Definition) -> Vec<FieldId> {
+    table.columns.iter().filter(|column| column.ignored).map(|column| column.id).collect()
+}
+
+pub(crate) fn check_new_name(table: &Definition, name: &str) -> Result<()> {
+    let plain = name.trim().to_lowercase();
+    let fault = match () {
+        () if plain.is_empty() => "a column has no name".to_owned(),
+        () if RESERVED_NAMES.contains(&plain.as_str()) || plain.starts_with("_lalian") => {
+            format!("the column name {} is reserved for what reads add", quoted(name))
+        }
+        () if table.columns.iter().any(|column| column.name == name) => {
+            format!("there are two columns {}", quoted(name))
+        }
+        () => return Ok(()),
+    };
+    Err(Error::invalid(fault))
+}
+
+pub(crate) fn add_column(table: &mut Definition, name: &str, ty: &ColumnType) -> Result<()> {
+    if table.columns.len() >= MAX_COLUMNS {
+        return Err(Error::invalid(format_args!("column {} is over the limit of {MAX_COLUMNS} columns", quoted(name))));
+    }
+    check_new_name(table, name)?;
+    let (id, former_types, former_names) = (table.next_field, Vec::new(), Vec::new());
+    table.columns.push(Column { id, name: name.into(), ty: ty.clone(), ignored: false, former_types, former_names });
+    table.next_field.0 += 1;
+    Ok(())
+}
+
+fn check_roles(table: &Definition) -> Result<()> {
+    if table.key.is_empty() {
+        return Err(Error::invalid("a table needs a key"));
+    }
+    for column in &table.columns {
+        let (times_in_key, is_sequence) =
+            (table.key.iter().filter(|&&id| id == column.id).count(), table.sequence == Some(column.id));
+        let is_time = matches!(column.ty, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz);
+        let fault = match () {
+            () if times_in_key > 1 => "is in the key twice".to_owned(),
+            () if times_in_key > 0 && !column.ty.can_be_key() => format!("is a {}, which cannot be a key", column.ty),
+            () if times_in_key > 0 && is_sequence => "cannot be both the sequence and in the key".to_owned(),
+            () if column.ignored && (times_in_key > 0 || is_sequence) => {
+                "cannot be ignored: it identifies rows".to_owned()
+            }
+            () if is_sequence && !is_time && !column.ty.is_integer() => {
+                format!("is a {}, and a sequence is a timestamp, a date or an integer", column.ty)
+            }
+            () => continue,
+        };
+        return Err(Error::invalid(format_args!("column {} {fault}", quoted(&column.name))));
+    }
+    Ok(())
+}
+
+/// Where the column lies that had this name before it was renamed.
+pub(crate) fn place_once_named(table: &Definition, name: &str) -> Option<usize> {
+    table.columns.iter().position(|column| find_name(column.former_names.iter().map(String::as_str), name).is_some())
+}

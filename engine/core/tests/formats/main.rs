@@ -1,0 +1,99 @@
+//! Tables that a release stored must open, whole, in every later one.
+//!
+//! Each folder `v1`, `v2` and so on holds small tables of one format version, and beside each what it must read as.
+//! They never change. `cargo test --test formats -- --ignored` makes the folder for a new version.
+#![expect(clippy::unwrap_used, reason = "test code")]
+
+mod make;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::{Path, PathBuf};
+
+use lalian::{HistoryOptions, ScanOptions, Store, Table, Value, WriteOptions};
+use support::{cells, cells_of, scan, shown};
+
+fn folder_of(version: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/v{version}"))
+}
+
+/// All that the table says of itself, apart from the clock.
+fn account(table: &Table) -> String {
+    let (now, schema) = (table.snapshot().unwrap(), table.schema().unwrap());
+    let columns: Vec<_> = schema.columns().map(|(name, ty)| format!("{name}:{ty}")).collect();
+    let mut lines = vec![
+        format!("{} in {}: {}", schema.mode(), schema.timezone(), columns.join(" ")),
+        format!(
+            "key {:?}, sequence {:?}, ignored {:?}, checks {:?}",
+            schema.key(),
+            schema.sequence(),
+            schema.ignored(),
+            schema.checks()
+        ),
+    ];
+    for commit in now.log().map(Result::unwrap) {
+        let rows =
+            now.at_version(commit.version()).map_or_else(|error| format!("{:?}", error.kind()), |then| scan(&then));
+        lines.push(format!(
+            "{} {} {:?} {:?}: {rows}",
+            commit.version(),
+            commit.operation(),
+            commit.label(),
+            commit.meta()
+        ));
+    }
+    lines.extend(shown(now.history(&HistoryOptions::new())).split(' ').map(String::from));
+    lines.iter().map(|line| format!("{}\n", line.replace('\0', "\\0"))).collect()
+}
+
+fn check(table: &Table, wanted: &str) {
+    assert!(table.verify().unwrap().faults.is_empty());
+    assert_eq!(account(table), wanted, "{table:?}");
+
+    // A get needs the stored filters, and an upsert the stored fingerprints.
+    let (now, key_width) = (table.snapshot().unwrap(), table.schema().unwrap().key().len());
+    let (present, history) =
+        (now.scan(&ScanOptions::new()).unwrap().concat().unwrap(), cells(now.history(&HistoryOptions::new())));
+    let key_of = |row| present.columns()[..key_width].iter().map(move |column| Value::from_arrow(column, row).unwrap());
+    for (row, wanted) in cells_of(&present).into_iter().enumerate() {
+        assert_eq!(cells_of(&now.get(key_of(row)).unwrap().unwrap()), [wanted], "{table:?}");
+    }
+    let again = table.upsert([present.clone()], &WriteOptions::new()).unwrap();
+    assert_ne!(again.changed(), Some(true), "{table:?}");
+    table.compact_full().unwrap();
+    assert_eq!(cells(table.snapshot().unwrap().history(&HistoryOptions::new())), history, "{table:?}");
+
+    table.delete_key(key_of(0), &WriteOptions::new()).unwrap();
+    assert_eq!(cells(table.snapshot().unwrap().scan(&ScanOptions::new())), cells_of(&present)[1..], "{table:?}");
+    assert!(table.verify().unwrap().faults.is_empty());
+}
+
+#[test]
+fn tables_of_every_format_version_open_read_and_take_writes() {
+    for (version, (name, _)) in
+        (1..=lalian_format::FORMAT_VERSION).flat_map(|version| make::TABLES.map(|table| (version, table)))
+    {
+        let (stored, copy) = (folder_of(version).join(name), tempfile::Builder::new().prefix(name).tempdir().unwrap());
+        for file in stored.read_dir().unwrap().map(Result::unwrap) {
+            std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+        }
+        if name == "store" {
+            let store = Store::open(copy.path()).unwrap();
+            assert_eq!(store.table().snapshot().unwrap().storage().unwrap().unflushed_rows, 3);
+            assert_eq!(store.get("theme").unwrap().unwrap(), b"blue");
+        }
+        check(&Table::open(copy.path()).unwrap(), &std::fs::read_to_string(stored.with_extension("txt")).unwrap());
+    }
+}
+
+#[test]
+#[ignore = "run once for each new format version"]
+fn make_the_tables_of_this_format_version() {
+    let folder = folder_of(lalian_format::FORMAT_VERSION);
+    std::fs::create_dir(&folder).expect("the tables of a released version are never made again");
+    for (name, make) in make::TABLES {
+        make(&folder.join(name));
+        std::fs::write(folder.join(name).with_extension("txt"), account(&Table::open(folder.join(name)).unwrap()))
+            .unwrap();
+    }
+}
