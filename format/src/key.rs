@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{BinaryBuilder, BooleanBuilder, PrimitiveBuilder};
+use arrow_array::builder::{BooleanBuilder, PrimitiveBuilder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{self as t, ArrowPrimitiveType};
 use arrow_array::{Array, ArrayRef, BinaryArray, StringArray};
@@ -14,6 +14,7 @@ use arrow_buffer::{OffsetBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 use twox_hash::XxHash3_64;
 
+use crate::segment::array_bytes;
 use crate::{Error, Result};
 
 /// The first byte of zero. Each significant byte moves it up by one, or down for a negative number.
@@ -88,6 +89,7 @@ pub fn encode(columns: &[ArrayRef]) -> Result<BinaryArray> {
     }
     let rows = parts.first().map_or(0, Array::len);
     let mut keys = KeysBuilder::with_capacity(rows);
+    keys.bytes.reserve(parts.iter().map(|part| part.value_data().len()).sum());
     for row in 0..rows {
         parts.iter().for_each(|part| keys.bytes.extend_from_slice(part.value(row)));
         keys.end_key();
@@ -106,6 +108,7 @@ fn encode_column(column: &ArrayRef) -> Result<BinaryArray> {
         each(keys, column.as_primitive::<T>().values().iter(), |&value, out| put_number(value.into(), out));
     }
     let mut keys = KeysBuilder::with_capacity(column.len());
+    keys.bytes.reserve(array_bytes(column));
     match column.data_type() {
         DataType::Boolean => each(&mut keys, column.as_boolean().values().iter(), |v, out| put_number(v.into(), out)),
         DataType::Utf8 => each(&mut keys, column.as_string::<i32>().iter().flatten().map(str::as_bytes), put_bytes),
@@ -144,7 +147,8 @@ pub fn put_bytes(mut value: &[u8], out: &mut Vec<u8>) {
 
 /// The key columns that `keys` encode, or `None` if they are not keys of these types.
 pub fn decode<'a>(types: &[DataType], keys: impl Iterator<Item = &'a [u8]>) -> Option<Vec<ArrayRef>> {
-    let mut rests: Vec<&[u8]> = keys.collect();
+    let mut rests: Vec<&[u8]> = Vec::with_capacity(keys.size_hint().1.unwrap_or(0));
+    rests.extend(keys);
     let columns = types.iter().map(|data_type| take_column(data_type, &mut rests)).collect::<Option<_>>()?;
     rests.iter().all(|rest| rest.is_empty()).then_some(columns)
 }
@@ -166,21 +170,23 @@ fn take_column(data_type: &DataType, rests: &mut [&[u8]]) -> Option<ArrayRef> {
             Some(Arc::new(column.finish()))
         }
         DataType::Utf8 | DataType::Binary => {
-            let (mut column, mut value) = (BinaryBuilder::new(), Vec::new());
+            let mut column = KeysBuilder::with_capacity(rests.len());
+            column.bytes.reserve(rests.iter().map(|rest| rest.len()).sum());
             for rest in rests {
-                value.clear();
-                take_bytes(rest, &mut value)?;
-                column.append_value(&value);
+                take_bytes(rest, &mut column.bytes)?;
+                column.end_key();
             }
+            let column = column.finish().ok()?;
             Some(match data_type {
-                DataType::Utf8 => Arc::new(StringArray::try_from_binary(column.finish()).ok()?),
-                _ => Arc::new(column.finish()),
+                DataType::Utf8 => Arc::new(StringArray::try_from_binary(column).ok()?),
+                _ => Arc::new(column),
             })
         }
         other => with_number_type!(other, numbers(other, rests), None),
     }
 }
 
+#[inline]
 fn take_number(rest: &mut &[u8]) -> Option<i128> {
     let (&first, after) = rest.split_first()?;
     let (len, sign) = if first < ZERO { (ZERO - 1 - first, -1) } else { (first - ZERO, 0) };
@@ -190,6 +196,7 @@ fn take_number(rest: &mut &[u8]) -> Option<i128> {
 }
 
 /// Moves one text or binary key part from the front of `rest` to `out`.
+#[inline]
 pub fn take_bytes(rest: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
     loop {
         let zero = memchr::memchr(0, rest)?;

@@ -7,6 +7,7 @@
 mod bloom;
 mod checked;
 pub mod commits;
+pub mod copy;
 pub mod definition;
 mod envelope;
 mod error;

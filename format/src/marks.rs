@@ -217,7 +217,11 @@ impl Marks {
     fn for_each_checkpointed(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) -> Result<()> {
         let Some(checkpointed) = &self.checkpointed else { return Ok(()) };
         let union = checkpointed.union()?;
-        let count = union.range_cardinality(rows.clone()) as usize;
+        let count = if rows.len() == 1 {
+            union.contains(rows.start).into()
+        } else {
+            union.range_cardinality(rows.clone()) as usize
+        };
         let first = if count == 0 { return Ok(()) } else { union.range_cardinality(..rows.start) as usize };
         let mut marked = union.range(rows);
         checkpointed.entry.ends.for_each(&checkpointed.file, first..first + count, |_, end| {

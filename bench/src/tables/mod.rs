@@ -1,8 +1,9 @@
 //! The table workload on Lalian and its peers. Our writes are timed as whole commands, and our reads in the library.
 
+mod chart;
 mod data;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use lalian::{HistoryOptions, Mode, Table, Value};
 use parquet::arrow::ProjectionMask;
@@ -43,6 +44,9 @@ pub struct Args {
     /// The peers to run. Ratios are against the first, and a bare --peers runs none
     #[arg(long, value_enum, default_value = "duckdb", value_delimiter = ',', num_args = 0..)]
     peers: Vec<Peer>,
+    /// Also draw the first mode beside the first peer, as this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -80,6 +84,16 @@ const LINES: [(&str, &str, &str); 14] = [
     ("Heap of the sync, MB", "sync_heap", ""),
 ];
 
+const CHARTED: [(&str, &str); 7] = [
+    ("First load", "load"),
+    ("Upsert", "upsert"),
+    ("Sync of a full snapshot", "sync"),
+    ("Scan", "scan"),
+    ("Scan as of a past time", "as_of"),
+    ("One key", "get"),
+    ("One key's history", "history"),
+];
+
 pub fn run(args: &Args) -> Result<()> {
     let (lalian, folder) = (Lalian::build()?, scratch()?);
     eprintln!("writing the workload");
@@ -115,7 +129,9 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let header = [format!("{} rows", args.rows)].into_iter().chain(peer_runs.iter().map(|(title, _)| title.clone()));
     print!("{}", markdown(header.chain(args.modes.iter().map(Mode::to_string)).collect(), LINES.map(row)));
-    Ok(())
+    let Some(path) = &args.chart else { return Ok(()) };
+    let ((peer, theirs), ours) = peer_runs.first().zip(own_runs.first()).ok_or("a chart needs a peer")?;
+    chart::draw(peer, &CHARTED.map(|(title, name)| (title, [median(theirs, name), median(ours, name)])), path)
 }
 
 fn measure(lalian: &Lalian, data: &Path, answers: &Answers, mode: Mode) -> Result<Figures> {

@@ -128,16 +128,16 @@ impl Sight {
 
     /// The same for one key.
     pub(crate) fn look_up_one(self, base: &Base, key: &[u8]) -> Result<Option<Event>> {
-        let (hash, mut last) = (key::hash(key), None::<Event>);
-        for place in segments_around(base, key, self.position.is_some() || self.version < base.last_history_end) {
-            let segment = &base.segments[place as usize];
-            if self.may_need(segment) && segment.index()?.may_hold(hash)? {
-                let found = self.last_of(base, place, segment.index()?.finder()?.rows_of(key)?)?;
-                if found.is_some() && !self.needs_merge(base) {
-                    return Ok(found);
-                }
-                last = last.into_iter().chain(found).max_by_key(Event::rank);
+        let with_history = self.position.is_some() || self.version < base.last_history_end;
+        let needed =
+            segments_around(base, key, with_history).filter(|&place| self.may_need(&base.segments[place as usize]));
+        let mut last = None::<Event>;
+        for place in likely_holders(base, key, needed)? {
+            let found = self.last_of(base, place, base.segments[place as usize].index()?.finder()?.rows_of(key)?)?;
+            if found.is_some() && !self.needs_merge(base) {
+                return Ok(found);
             }
+            last = last.into_iter().chain(found).max_by_key(Event::rank);
         }
         Ok(last)
     }
@@ -181,6 +181,20 @@ pub(crate) fn segments_around<'a>(base: &'a Base, key: &'a [u8], with_history: b
             segments[first..].iter().take_while(|segment| segment.compare_last_key(word, key).is_eq()).count();
         (rowset.start + first) as u32..rowset.end.min(rowset.start + first + ending_in_it + 1) as u32
     })
+}
+
+/// Those of `places` whose filters pass `key`. No test waits for the outcome of another, so their cache misses overlap.
+#[inline]
+fn likely_holders(base: &Base, key: &[u8], places: impl Iterator<Item = u32>) -> Result<Vec<u32>> {
+    let (hash, mut all, mut passed) = (key::hash(key), Vec::with_capacity(base.current.len() + base.history.len()), 0);
+    all.extend(places);
+    for at in 0..all.len() {
+        let place = all[at];
+        all[passed] = place;
+        passed += usize::from(base.segments[place as usize].index()?.may_hold(hash)?);
+    }
+    all.truncate(passed);
+    Ok(all)
 }
 
 /// Whether `new`, arriving when `last` is its key's last event, takes that place.
@@ -306,7 +320,20 @@ impl Timelines {
 
     /// The whole timeline of one key.
     pub(crate) fn of_key(base: &Base, key: &BinaryArray) -> Result<Self> {
-        Self::of_keys(base, &segments_around(base, key.value(0), true).collect::<Vec<_>>(), key)
+        let (bytes, mut events) = (key.value(0), Vec::new());
+        for place in likely_holders(base, bytes, segments_around(base, bytes, true))? {
+            let segment = &base.segments[place as usize];
+            for row in segment.index()?.finder()?.rows_of(bytes)? {
+                events.push(Event { stamp: segment.stamp(row)?, segment: place, row });
+            }
+        }
+        Ok(Self {
+            starts: vec![0, events.len() as u32],
+            events,
+            key_sources: vec![key.clone()],
+            keys: vec![Slot::default()],
+        }
+        .ranked())
     }
 
     fn ranked(mut self) -> Self {

@@ -6,7 +6,7 @@ mod support;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use lalian::arrow_array::BooleanArray;
+use lalian::arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
 use lalian::{
     Alteration, ColumnType, Comparison, ErrorKind, HistoryOptions, Mode, Options, ScanOptions, Table, TableSpec,
     WriteOptions,
@@ -102,19 +102,39 @@ fn partial_update_finds_its_source_during_and_after_a_compaction() {
     }
 }
 
+fn count_spills(disk: &TestDisk) -> Arc<AtomicUsize> {
+    let spills = Arc::new(AtomicUsize::new(0));
+    let counter = spills.clone();
+    disk.set_hook(move |call, path| {
+        counter.fetch_add(usize::from(call == "map" && path.to_string_lossy().contains("spill-")), Ordering::Relaxed);
+        Ok(())
+    });
+    spills
+}
+
+#[test]
+fn runs_that_spill_one_by_one_keep_their_order() {
+    let Fixture { table, disk, .. } = &fixture(&key_and_value(MODES[0]), |options| options.memory_bytes(24 << 20));
+    let spills = count_spills(disk);
+    let load = |round: u8| {
+        RecordBatch::try_from_iter([
+            ("k", Arc::new(Int64Array::from_iter_values((0..100_000).map(|row| row % 1000))) as ArrayRef),
+            ("v", Arc::new(StringArray::from(vec![round.to_string(); 100_000]))),
+        ])
+    };
+    table.upsert((0..10).map(load), &WriteOptions::new()).unwrap();
+    // A merge would have made one file of them all.
+    assert!(spills.load(Ordering::Relaxed) >= 3);
+    assert_eq!(format!("k,v {}", present(table)), numbered(0..1000, "9"));
+}
+
 #[test]
 fn load_that_spills_applies_its_rows_in_order_and_loses_no_mark() {
     for mode in MODES {
         let Fixture { table, disk, .. } =
             &fixture(&key_and_value(mode), |options| options.memory_bytes(8000).segment_rows(64));
         load(table, &numbered(0..1500, "old"));
-        let spills = Arc::new(AtomicUsize::new(0));
-        let counter = spills.clone();
-        disk.set_hook(move |call, path| {
-            counter
-                .fetch_add(usize::from(call == "map" && path.to_string_lossy().contains("spill-")), Ordering::Relaxed);
-            Ok(())
-        });
+        let spills = count_spills(disk);
         let all = |value: &str, delete: bool| {
             lalian::Rows::new(rows(&numbered((0..1500).rev(), value))).deletes(BooleanArray::from(vec![delete; 1500]))
         };

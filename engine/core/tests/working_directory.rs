@@ -1,5 +1,4 @@
 //! Alone in its process, since it changes the working directory.
-#![expect(clippy::unwrap_used, reason = "test code")]
 
 mod support;
 

@@ -249,6 +249,19 @@ fn workbook_keeps_text_as_text_and_loses_no_digit() {
 }
 
 #[test]
+fn formula_reads_as_its_saved_value_and_is_refused_without_one() {
+    let with_result = |result: &str| {
+        let mut workbook = rust_xlsxwriter::Workbook::new();
+        let sheet = workbook.add_worksheet().set_formula_result_default(result);
+        sheet.write_row(0, 0, ["id", "total"]).unwrap().write(1, 0, 1).unwrap().write_formula(1, 1, "=2+3").unwrap();
+        Folder::new().sync("in.xlsx", workbook.save_to_buffer().unwrap())
+    };
+    assert_eq!(with_result("5").unwrap(), "id,total\n1,5\n");
+    let refusal = with_result("").unwrap_err().to_string();
+    assert!(refusal.contains("line 2: cell 2 is a formula that was saved with no value"), "{refusal}");
+}
+
+#[test]
 fn damaged_or_cut_file_is_no_panic_and_a_cut_one_is_refused() {
     let (folder, mut random) = (with_table(CLEAN), fastrand::Rng::with_seed(1));
     let dry_run = WriteOptions::new().dry_run(true).max_delete_percent(100.0);

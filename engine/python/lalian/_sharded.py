@@ -180,9 +180,7 @@ class ShardedTable:
     def history(self, *, version: int | None = None) -> Rows:
         """The whole zipper table on this machine, shard after shard."""
         each = enumerate(self.shard_versions(version))
-        return _rows(
-            renumbered(self.shard(number).history(version=own[-1]).to_arrow(), own) for number, own in each
-        )
+        return _rows(renumbered(self.shard(number).history(version=own[-1]).to_arrow(), own) for number, own in each)
 
     def _load_shard(self, job: Job, number: int, batches: Iterable[pa.RecordBatch]) -> Report:
         """One task: loads a shard with the job's label and time, so that a retry loads it once."""
@@ -282,7 +280,10 @@ class ShardedTable:
             }
             if operation == "sync":
                 counts: Report = total
-                current, limits = counts["updated"] + counts["unchanged"] + counts["deleted"], {"max_delete": max_delete, "max_change": max_change}
+                current, limits = (
+                    counts["updated"] + counts["unchanged"] + counts["deleted"],
+                    {"max_delete": max_delete, "max_change": max_change},
+                )
                 _lalian.check_limits(current, counts["updated"], counts["deleted"], limits)
             rules = {rule for report in reports for rule in report["failed_checks"]}
             total |= {

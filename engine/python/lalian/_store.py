@@ -88,7 +88,14 @@ class StoreSnapshot(_Decoder):
     def history(self, key: Given) -> list[Revision]:
         """Each value that `key` has had, oldest first."""
         return [
-            Revision(value=self._decoded(value), valid_from=start, valid_to=end, deleted=deleted, version=version, meta=dict(meta))
+            Revision(
+                value=self._decoded(value),
+                valid_from=start,
+                valid_to=end,
+                deleted=deleted,
+                version=version,
+                meta=dict(meta),
+            )
             for value, start, end, deleted, version, meta in self._native.history(_encoded(key))
         ]
 

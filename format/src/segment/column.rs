@@ -13,9 +13,7 @@ use parquet::basic::{Compression, Type};
 
 use super::page::{self, DELTA_LENGTH_BYTE_ARRAY, PLAIN, RLE_DICTIONARY, Span};
 use crate::RowId;
-
-/// The longest copy of fixed size.
-const PADDING: usize = 64;
+use crate::copy::{PADDING, append_values};
 
 /// How a column is stored.
 #[derive(Debug, Clone, Copy)]
@@ -79,29 +77,15 @@ impl Output {
             let to_come = (end * self.rows.saturating_sub(rows) / rows.max(1)).min(64 * end);
             self.bytes.reserve_exact(added + to_come + to_come / 16 + PADDING);
         }
-        match (spans.clone().next(), added / places.len().max(1)) {
-            (Some(first), _) if are_adjacent => self.bytes.extend_from_slice(&body[first.start as usize..][..added]),
-            (_, ..12) => copy_spans::<16>(body, spans, &mut self.bytes),
-            (_, 12..22) => copy_spans::<32>(body, spans, &mut self.bytes),
-            _ => copy_spans::<PADDING>(body, spans, &mut self.bytes),
+        match spans.clone().next().filter(|_| are_adjacent) {
+            Some(first) => self.bytes.extend_from_slice(&body[first.start as usize..][..added]),
+            None => {
+                let values = spans.map(|span| (&body[span.start as usize..], span.len as usize));
+                append_values(values, added / places.len().max(1), &mut self.bytes);
+            }
         }
         Some(())
     }
-}
-
-/// A copy of fixed size is a few instructions, and one of varying size is a call and a mispredicted branch.
-fn copy_spans<const WIDTH: usize>(body: &[u8], spans: impl Iterator<Item = Span>, output: &mut Vec<u8>) {
-    let (mut at, mut bytes) = (output.len(), std::mem::take(output));
-    for Span { start, len } in spans {
-        let (from, len) = (&body[start as usize..], len as usize);
-        match from.first_chunk::<WIDTH>() {
-            Some(fixed) if len <= WIDTH => bytes.extend_from_slice(fixed),
-            _ => bytes.extend_from_slice(&from[..len]),
-        }
-        at += len;
-        bytes.truncate(at);
-    }
-    *output = bytes;
 }
 
 /// Builds one array from pages of one column. Wherever it gives `None`, the pages are not as our writer makes them.

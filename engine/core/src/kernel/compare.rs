@@ -103,13 +103,14 @@ impl<'a> Both<'a> {
     }
 }
 
-/// Whether the first `len` bytes differ. For short texts, one comparison of words is quicker than a call to `memcmp`.
-#[inline]
+/// Whether the first `len` bytes differ. For short texts, a few comparisons of words are quicker than `memcmp`.
+#[inline(always)]
 fn starts_differ(a: &[u8], b: &[u8], len: usize) -> bool {
-    match (a.first_chunk(), b.first_chunk()) {
-        (Some(a), Some(b)) if len <= 16 => {
-            ((u128::from_le_bytes(*a) ^ u128::from_le_bytes(*b)).trailing_zeros() as usize) < 8 * len
-        }
+    let word = |bytes: &[u8], at: usize| bytes[at..].first_chunk().map_or(0, |word| u128::from_le_bytes(*word));
+    let apart = |at: usize| word(a, at) ^ word(b, at);
+    match len {
+        ..=16 if a.len().min(b.len()) >= 16 => (apart(0).trailing_zeros() as usize) < 8 * len,
+        17..=48 => apart(0) | apart(len / 2 - 8) | apart(len - 16) != 0,
         _ => a[..len] != b[..len],
     }
 }
@@ -126,14 +127,16 @@ mod tests {
     fn texts_differ_exactly_where_their_values_do() {
         let mut random = fastrand::Rng::with_seed(1);
         let text = |random: &mut fastrand::Rng| {
-            "a".repeat([0, 15, 16, 40][random.usize(..4)]) + ["", "a", "b"][random.usize(..3)]
+            let (len, odd_place) = ([0, 5, 16, 17, 33, 47, 48, 49][random.usize(..8)], random.usize(..100));
+            (0..len).map(|at| if at == odd_place { 'b' } else { 'a' }).collect::<String>()
         };
-        let texts: Vec<_> = (0..200).map(|_| (random.u8(..9) > 0).then(|| text(&mut random))).collect();
+        let texts: Vec<_> = (0..2000).map(|_| (random.u8(..9) > 0).then(|| text(&mut random))).collect();
         let whole: ArrayRef = Arc::new(StringArray::from(texts.clone()));
-        let halves = [vec![whole.slice(0, 100)], vec![whole.slice(100, 100)]];
-        let slots = [0; 2]
-            .map(|_| (0..5000).map(|_| Slot { source: random.u32(..2), row: random.u32(..100) }).collect::<Vec<_>>());
-        let value = |slot: &Slot| &texts[(100 * slot.source + slot.row) as usize];
+        let halves = [vec![whole.slice(0, 1000)], vec![whole.slice(1000, 1000)]];
+        let slots = [0; 2].map(|_| {
+            (0..50_000).map(|_| Slot { source: random.u32(..2), row: random.u32(..1000) }).collect::<Vec<_>>()
+        });
+        let value = |slot: &Slot| &texts[(1000 * slot.source + slot.row) as usize];
         let wanted: Vec<_> = slots[0].iter().zip(&slots[1]).map(|(a, b)| value(a) != value(b)).collect();
         assert_eq!(rows_differ([&halves, &halves], [&slots[0], &slots[1]]).unwrap(), wanted);
     }

@@ -10,6 +10,7 @@ use arrow_array::{
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow_schema::DataType;
 use arrow_select::filter::FilterBuilder;
+use lalian_format::copy::{PADDING, append_values};
 
 use super::order::Slot;
 use crate::{Error, Result};
@@ -79,40 +80,22 @@ pub(crate) fn pick_bytes<T: ByteArrayType<Offset = i32>>(
     slots: &[Slot],
 ) -> Result<GenericByteArray<T>> {
     let sources: Vec<_> = arrays.iter().map(|array| (array.value_offsets(), array.value_data())).collect();
-    let (mut offsets, mut total) = (Vec::with_capacity(slots.len() + 1), 0usize);
-    offsets.push(0);
-    offsets.extend(slots.iter().map(|slot| {
+    let (mut offsets, mut starts, mut total) = (vec![0; slots.len() + 1], vec![0; slots.len()], 0usize);
+    for ((slot, start), end) in slots.iter().zip(&mut starts).zip(&mut offsets[1..]) {
         let bounds = &sources[slot.source as usize].0[slot.row as usize..][..2];
         total += (bounds[1] - bounds[0]) as usize;
-        total as i32
-    }));
+        (*start, *end) = (bounds[0], total as i32);
+    }
     i32::try_from(total).map_err(|_| Error::invalid("one column of a batch would hold over 2 GiB"))?;
-    let bytes = match total / slots.len().max(1) {
-        ..12 => copy_values::<16>(&sources, slots, &offsets),
-        12..22 => copy_values::<32>(&sources, slots, &offsets),
-        _ => copy_values::<64>(&sources, slots, &offsets),
-    };
+    let values = slots.iter().zip(starts).zip(offsets.windows(2)).map(|((slot, start), bounds)| {
+        (&sources[slot.source as usize].1[start as usize..], (bounds[1] - bounds[0]) as usize)
+    });
+    let mut bytes = Vec::with_capacity(total + PADDING);
+    append_values(values, total / slots.len().max(1), &mut bytes);
     let nulls = pick_nulls(arrays.iter().map(|array| array.nulls()), slots);
     // SAFETY: the offsets start at 0, never fall, and end at the length of `bytes`, which fits an i32. Between each
     // two lies one whole value of an array of the same type, so text is still UTF-8. There is a null bit for each.
     Ok(unsafe { GenericByteArray::new_unchecked(OffsetBuffer::new_unchecked(offsets.into()), bytes.into(), nulls) })
-}
-
-/// Copies `WIDTH` bytes for each short value and lets the next overwrite the excess: a copy of fixed size is a few
-/// instructions, and one of varying size is a call and a mispredicted branch.
-fn copy_values<const WIDTH: usize>(sources: &[(&[i32], &[u8])], slots: &[Slot], offsets: &[i32]) -> Vec<u8> {
-    let total = offsets[slots.len()] as usize;
-    let mut bytes = vec![0; total + WIDTH];
-    for (slot, bounds) in slots.iter().zip(offsets.windows(2)) {
-        let (starts, data) = sources[slot.source as usize];
-        let (from, to) = (&data[starts[slot.row as usize] as usize..], &mut bytes[bounds[0] as usize..]);
-        match ((bounds[1] - bounds[0]) as usize, from.first_chunk::<WIDTH>(), to.first_chunk_mut()) {
-            (len, Some(from), Some(to)) if len <= WIDTH => *to = *from,
-            (len, ..) => to[..len].copy_from_slice(&from[..len]),
-        }
-    }
-    bytes.truncate(total);
-    bytes
 }
 
 pub(crate) fn filter(columns: &[ArrayRef], keep: BooleanBuffer) -> Result<Vec<ArrayRef>> {

@@ -25,6 +25,7 @@ const SCAN_BATCH_ROWS: RowId = 16 << 10;
 const MOST_POINT_ROWS: usize = 8;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one, and a box would slow each get")]
 enum Source {
     Disk {
         index_file: LazyFile,

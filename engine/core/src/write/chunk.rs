@@ -9,6 +9,7 @@ use lalian_format::Position;
 use lalian_format::segment::array_bytes;
 
 use crate::budget::Size;
+use crate::{Result, TableSchema};
 
 /// In place of a delete flag: a row of a sync that was set aside, and is here so that its key is not deleted.
 pub(super) const KEPT: u8 = 2;
@@ -52,6 +53,19 @@ impl Chunk {
         self
     }
 
+    /// The encoded keys say the same, so the sort need not hold or move these.
+    pub(super) fn without_key_columns(mut self, schema: &TableSchema) -> Self {
+        let absent: ArrayRef = Arc::new(NullArray::new(self.len()));
+        schema.key_places().iter().for_each(|&place| self.arrays[VALUES + place] = absent.clone());
+        self
+    }
+
+    pub(super) fn with_key_columns(mut self, schema: &TableSchema) -> Result<Self> {
+        let columns = schema.decode_keys(self.keys().iter().flatten())?;
+        schema.key_places().iter().zip(columns).for_each(|(&place, column)| self.arrays[VALUES + place] = column);
+        Ok(self)
+    }
+
     pub(super) fn end(&self, row: usize) -> Option<Position> {
         self.arrays[ENDS]
             .as_primitive_opt::<Int64Type>()
@@ -91,6 +105,11 @@ impl Chunk {
 
     pub(super) fn values(&self, width: usize) -> &[ArrayRef] {
         &self.arrays[VALUES..VALUES + width]
+    }
+
+    /// The columns that decide whether two rows of one key are identical.
+    pub(super) fn compared(&self, schema: &TableSchema) -> Vec<ArrayRef> {
+        schema.compared_places().iter().map(|&place| self.arrays[VALUES + place].clone()).collect()
     }
 
     pub(super) fn values_mut(&mut self, width: usize) -> &mut [ArrayRef] {

@@ -299,7 +299,7 @@ pub(crate) fn import(
     let (slices, planner) = (slicer.cut(1), importer.clone());
     let steps_of = Arc::new(move |slice: KeyRange| {
         let Some(input) = runs.order(&slice) else { return Ok(None) };
-        let (chunk, starts) = input.gather()?;
+        let (chunk, starts) = input.gather(&planner.schema)?;
         let chunk = by_position(chunk, &starts)?;
         planner.steps(&chunk, &starts, &origins).map(|steps| Some((chunk, steps)))
     });

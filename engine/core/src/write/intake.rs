@@ -151,7 +151,8 @@ impl Intake {
         // The key of a row that is about to go may be NULL, and any other will do for it.
         let key_columns = schema.key_places().iter().map(|&place| without_nulls(&values[place]));
         let keys = key::encode(&key_columns.collect::<Result<Vec<_>>>()?)?;
-        Ok((Chunk::new(keys, UInt8Array::from_iter_values(flags), positions, places, values, unsent), findings))
+        let chunk = Chunk::new(keys, UInt8Array::from_iter_values(flags), positions, places, values, unsent);
+        Ok((chunk.without_key_columns(schema), findings))
     }
 
     /// A restore brings back rows that may be older than a rule.

@@ -12,6 +12,8 @@ mod plan;
 mod profile;
 mod rows;
 mod sort;
+mod spill;
+mod unchanged;
 
 pub use self::findings::Rejection;
 pub use self::import::ImportOptions;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, BinaryArray};
+use arrow_array::{Array, BinaryArray};
 use arrow_buffer::BooleanBuffer;
 use lalian_format::commits::Counts;
 use lalian_format::index::Stamp;
@@ -15,6 +15,7 @@ use super::fill::{InForce, fill};
 use super::findings::{Faults, Findings, Rejection};
 use super::intake::Origins;
 use super::sort::Ordered;
+use super::unchanged::keys_in_doubt;
 use crate::fetch::{self, Fetched};
 use crate::kernel::compare::mark_differences;
 use crate::kernel::order::{Slot, compare_keys, order};
@@ -22,7 +23,7 @@ use crate::kernel::select;
 use crate::slices::KeyRange;
 use crate::storage::state::Base;
 use crate::timeline::{Event, Sight, Timelines, segments_where};
-use crate::{Error, Operation, Result, TableSchema, WriteOptions};
+use crate::{Error, Operation, Result, WriteOptions};
 
 /// The updates of a slice that are compared column by column, unless it is a dry run.
 const PROFILED_UPDATES: usize = 16;
@@ -132,7 +133,6 @@ impl Planner {
         Ok(plan)
     }
 
-    /// Most rows of a snapshot are unchanged, so they are compared where they lie, and only the others are copied.
     fn gather_changed(
         &self,
         input: Ordered,
@@ -140,34 +140,13 @@ impl Planner {
         lasts: Vec<Option<Event>>,
         counts: &mut Counts,
     ) -> Result<Matched> {
-        let (schema, mut compared, mut given) = (&self.base.schema, Vec::new(), Vec::new());
-        if self.replaces_all() {
-            let flags: Vec<_> = input.pieces.iter().map(Chunk::deletes).collect();
-            let positions: Vec<_> = input.pieces.iter().map(Chunk::positions).collect();
-            for ((rows, last), key) in input.by_key().zip(&lasts).zip(0u32..) {
-                let ([row], Some(last)) = (rows, last) else { continue };
-                let (piece, at) = (row.source as usize, row.row as usize);
-                let is_later = positions[piece].as_ref().is_some_and(|position| position(at) > last.stamp.position);
-                if last.is_row() && flags[piece][at] == 0 && !is_later {
-                    compared.push((key, last.slot()));
-                    given.push(*row);
-                }
-            }
-        }
-        if compared.is_empty() {
-            return input.gather().map(|(chunk, starts)| Matched { chunk, starts, keys, lasts });
-        }
-        let columns: Vec<_> = input.pieces.iter().map(|piece| compared_columns(schema, piece)).collect();
-        let stored = Fetched::new(&self.base, schema.compared_places(), compared.iter().map(|(_, last)| *last))?;
-        let mut is_kept = vec![true; lasts.len()];
-        compared
-            .iter()
-            .zip(stored.differs_from(&columns, &given)?)
-            .for_each(|((key, _), differs)| is_kept[*key as usize] = differs);
-        let kept: Vec<u32> = (0..lasts.len() as u32).filter(|&key| is_kept[key as usize]).collect();
+        let in_doubt = if self.replaces_all() { keys_in_doubt(&self.base, &input, &lasts)? } else { None };
+        let Some(kept) = in_doubt else {
+            return input.gather(&self.base.schema).map(|(chunk, starts)| Matched { chunk, starts, keys, lasts });
+        };
         counts.unchanged = (lasts.len() - kept.len()) as u64;
         counts.rows = counts.unchanged;
-        let (chunk, starts) = input.only(&kept).gather()?;
+        let (chunk, starts) = input.only(&kept).gather(&self.base.schema)?;
         let lasts = kept.iter().map(|&key| lasts[key as usize]).collect();
         Ok(Matched { chunk, starts, keys: take_keys(&keys, kept.into_iter())?, lasts })
     }
@@ -262,7 +241,7 @@ impl Planner {
         let given: Vec<_> =
             unsettled.iter().map(|(at, _)| Slot { source: 0, row: candidates[*at as usize].row }).collect();
         let stored = Fetched::new(base, base.schema.compared_places(), unsettled.iter().map(|(_, slot)| *slot))?;
-        let differs = stored.differs_from(&[compared_columns(&base.schema, chunk)], &given)?;
+        let differs = stored.differs_from(&[chunk.compared(&base.schema)], &given)?;
         unsettled.iter().zip(differs).for_each(|((at, _), differs)| is_new[*at as usize] = differs);
 
         let events: Vec<&Candidate> =
@@ -396,10 +375,6 @@ impl Planner {
         let [first, second] = [first, second].map(|row| self.origins.describe(chunk.place(row as usize)));
         Err(Error::invalid(format_args!("{second}: the key {key} has another, different row at {first}")))
     }
-}
-
-fn compared_columns(schema: &TableSchema, chunk: &Chunk) -> Vec<ArrayRef> {
-    schema.compared_places().iter().map(|&place| chunk.values(schema.width())[place].clone()).collect()
 }
 
 fn take_keys(keys: &BinaryArray, rows: impl Iterator<Item = u32>) -> Result<BinaryArray> {

@@ -1,25 +1,21 @@
 //! Sorts a load within the memory budget.
 //!
 //! Each batch is sorted as it arrives, while it is in the cache. A slice of keys then takes its rows from every run
-//! and merges them, again within the cache. When the runs outgrow their share of memory they are merged into a file,
-//! which is mapped, and whose batches are runs like any other.
+//! and merges them, again within the cache. Runs past their share of memory go to mapped files: as they are
+//! at first, and merged once there are so many that a slice would take only a few rows from each.
 
-use std::sync::Arc;
-
-use arrow_array::{Array, BinaryArray, RecordBatch};
-use arrow_buffer::Buffer;
-use arrow_ipc::reader::StreamDecoder;
-use arrow_ipc::writer::StreamWriter;
-use arrow_schema::{Field, Schema};
+use arrow_array::BinaryArray;
 
 use super::chunk::Chunk;
+use super::spill::spill;
 use crate::budget::Size;
 use crate::kernel::order::{Order, Slot, distinct_keys, order};
 use crate::kernel::select;
 use crate::slices::{KeyRange, Slicer};
-use crate::storage::directory::{Drafts, FileName};
 use crate::storage::shared::Shared;
-use crate::{Result, pipeline};
+use crate::{Result, TableSchema, pipeline};
+
+const FEWEST_ROWS_FROM_A_RUN: usize = 128;
 
 pub(super) fn sort(chunk: Chunk) -> Result<Chunk> {
     Ok(Chunk { arrays: select::pick(&[&chunk.arrays], &order(&[chunk.keys()]).slots)? })
@@ -82,66 +78,60 @@ impl Ordered {
         Self { slots, starts, ..self }
     }
 
-    /// The rows in their order, and where each key's start.
-    pub(super) fn gather(self) -> Result<(Chunk, Vec<u32>)> {
+    fn copy(&self) -> Result<Chunk> {
         let sources: Vec<_> = self.pieces.iter().map(|piece| piece.arrays.as_slice()).collect();
-        Ok((Chunk { arrays: select::pick(&sources, &self.slots)? }, self.starts))
+        Ok(Chunk { arrays: select::pick(&sources, &self.slots)? })
+    }
+
+    /// The whole rows in their order, and where each key's start.
+    pub(super) fn gather(self, schema: &TableSchema) -> Result<(Chunk, Vec<u32>)> {
+        Ok((self.copy()?.with_key_columns(schema)?, self.starts))
     }
 }
 
 pub(super) struct Sorter<'a> {
     shared: &'a Shared,
-    spilled: Runs,
-    in_memory: Runs,
-    memory_bytes: usize,
+    merged: Runs,
+    /// Those that came after them.
+    unmerged: Runs,
+    heap_bytes: usize,
 }
 
 impl<'a> Sorter<'a> {
     pub(super) fn new(shared: &'a Shared) -> Self {
-        Self { shared, spilled: Runs::default(), in_memory: Runs::default(), memory_bytes: 0 }
+        Self { shared, merged: Runs::default(), unmerged: Runs::default(), heap_bytes: 0 }
     }
 
     pub(super) fn push(&mut self, run: Chunk) -> Result<()> {
-        if run.len() > 0 {
-            self.memory_bytes += run.size().bytes;
-            self.in_memory.0.push(run);
+        let (size, budget) = (run.size(), self.shared.budget);
+        if size.rows == 0 {
+            return Ok(());
         }
-        if self.memory_bytes > self.shared.budget.memory_bytes / 2 { self.spill() } else { Ok(()) }
+        let fits = self.heap_bytes + size.bytes <= budget.memory_bytes / 2;
+        let rows_of_a_slice = (size.rows as f64 / size.share_of(budget.slice)) as usize;
+        if !fits && (self.merged.0.len() + self.unmerged.0.len()) * FEWEST_ROWS_FROM_A_RUN < rows_of_a_slice {
+            self.unmerged.0.extend(spill(self.shared, &run, [Ok(run.clone())].into_iter())?);
+            return Ok(());
+        }
+        self.heap_bytes += size.bytes;
+        self.unmerged.0.push(run);
+        if fits { Ok(()) } else { self.merge() }
     }
 
     pub(super) fn finish(mut self) -> Runs {
-        self.spilled.0.append(&mut self.in_memory.0);
-        self.spilled
+        self.merged.0.append(&mut self.unmerged.0);
+        self.merged
     }
 
-    fn spill(&mut self) -> Result<()> {
-        let (runs, budget) = (std::mem::take(&mut self.in_memory), self.shared.budget);
-        self.memory_bytes = 0;
-        let fields = runs.0[0].arrays.iter().map(|array| Field::new("", array.data_type().clone(), true));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
+    fn merge(&mut self) -> Result<()> {
+        let (runs, budget) = (std::mem::take(&mut self.unmerged), self.shared.budget);
+        let (like, mut slicer) = (runs.0[0].clone(), Slicer::new(KeyRange::default(), budget.slice));
         runs.add_to(&mut slicer);
-        let merged = pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| {
-            runs.order(&slice).map(Ordered::gather).transpose()
+        let slices = pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| {
+            runs.order(&slice).map(|rows| rows.copy()).transpose()
         });
-
-        // The file goes as soon as it is mapped, so no failure or crash after that leaves it behind.
-        let (name, drafts) = (FileName::Spill(self.shared.new_file_id()), Drafts::new(&self.shared.directory));
-        let (file, mut written) = (drafts.create(name, &[])?, 0);
-        let mut writer = StreamWriter::try_new(Vec::new(), &schema)?;
-        for chunk in merged {
-            let Some((chunk, _)) = chunk? else { continue };
-            writer.write(&RecordBatch::try_new(schema.clone(), chunk.arrays)?)?;
-            file.write_at(written, writer.get_ref())?;
-            written += writer.get_ref().len() as u64;
-            writer.get_mut().clear();
-        }
-        writer.finish()?;
-        file.write_at(written, writer.get_ref())?;
-        let (mut bytes, mut decoder) = (Buffer::from(self.shared.directory.map(name)?), StreamDecoder::new());
-        while let Some(batch) = decoder.decode(&mut bytes)? {
-            self.spilled.0.push(Chunk { arrays: batch.columns().to_vec() });
-        }
-        Ok(decoder.finish()?)
+        self.merged.0.extend(spill(self.shared, &like, pipeline::flatten(slices))?);
+        self.heap_bytes = 0;
+        Ok(())
     }
 }
