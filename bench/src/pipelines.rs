@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
     let peer = peers::run("duckdb_asof.py", folder.path())?;
     let join = |_: &usize| {
         let options = JoinOptions::new(["customer"], "placed");
-        Ok(join_file(&now, path("facts.parquet"), &ReadOptions::new(), &options)?
+        Ok(join_file(&now, path("facts.parquet"), &lalian::TableSpec::new(), &ReadOptions::new(), &options)?
             .collect::<lalian::Result<Vec<_>>>()?)
     };
     let agrees = |_: &usize, batches: Vec<RecordBatch>| {

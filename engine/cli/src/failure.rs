@@ -40,6 +40,12 @@ impl Failure {
 
 fn hint(error: &Error, command: &Command) -> Option<String> {
     let table = command.table().map_or("TABLE".into(), |path| for_shell(&path.to_string_lossy()));
+    let renames =
+        error.likely_renames().iter().map(|(old, new)| format!(" --rename {}", for_shell(&format!("{old}={new}"))));
+    let if_renamed = match renames.collect::<String>().as_str() {
+        "" => String::new(),
+        flags => format!("if that is a rename, run `lalian alter {table}{flags}` first; "),
+    };
     Some(match (error.kind(), command) {
         (ErrorKind::TooManyDeletes, _) => {
             "if the input is whole and the rows are really gone, raise --max-delete".into()
@@ -51,21 +57,11 @@ fn hint(error: &Error, command: &Command) -> Option<String> {
             "--rejects FILE sets such rows aside and loads the rest".into()
         }
         (ErrorKind::MissingColumn, Command::Upsert(_)) => {
-            "--partial keeps the stored values, and --allow-missing makes them NULL".into()
+            if_renamed + "--partial keeps the stored values, and --allow-missing makes them NULL"
         }
-        (ErrorKind::MissingColumn, _) => "--allow-missing makes the missing values NULL".into(),
+        (ErrorKind::MissingColumn, _) => if_renamed + "--allow-missing makes the missing values NULL",
         (ErrorKind::UnknownColumn, Command::Put(_)) => format!("`lalian alter {table} --add COL:TYPE` adds a column"),
-        (ErrorKind::UnknownColumn, _) if error.likely_renames().is_empty() => "--evolve adds new columns".into(),
-        (ErrorKind::UnknownColumn, _) => {
-            let renames = error
-                .likely_renames()
-                .iter()
-                .map(|(old, new)| format!(" --rename {}", for_shell(&format!("{old}={new}"))));
-            format!(
-                "if that is a rename, run `lalian alter {table}{}` first; --evolve adds new columns",
-                renames.collect::<String>()
-            )
-        }
+        (ErrorKind::UnknownColumn, _) => if_renamed + "--evolve adds new columns",
         (ErrorKind::Misfit, Command::Sync(SyncArgs { load, .. }) | Command::Upsert(UpsertArgs { load, .. }))
             if load.table.exists() =>
         {
@@ -76,13 +72,14 @@ fn hint(error: &Error, command: &Command) -> Option<String> {
             )
         }
         (ErrorKind::Damaged, Command::Verify(_)) => {
-            "stop the table's writers, keep the folder as it is, and go on from the last backup".into()
+            "stop the table's writers; then copy each damaged segment from a backup, or go on from the last backup"
+                .into()
         }
         (ErrorKind::Damaged, _) => format!("`lalian verify {table}` names every damaged file"),
         (ErrorKind::Busy, _) => "--wait SECONDS waits longer".into(),
         (ErrorKind::OutOfOrder, _) => {
             format!(
-                "to make room, run `lalian rollback {table} --version {}`, and load again from there",
+                "leave this out, or run `lalian rollback {table} --version {}`, which takes the loads after that out of history, and load them again",
                 error.rollback_version()?
             )
         }

@@ -11,7 +11,9 @@ use lalian::{Batches, HistoryOptions, JoinOptions, Options, ScanOptions, Snapsho
 use lalian_io::internal::commit_rows;
 use lalian_io::{Format, join_file};
 
-use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, ShapeArgs, SnapshotArgs};
+use crate::args::{
+    ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, ShapeArgs, SnapshotArgs, Types,
+};
 use crate::failure::Failure;
 use crate::print::{counted, say, tell, to_stdout};
 use crate::report::summary;
@@ -88,7 +90,8 @@ pub(crate) fn join(args: &JoinArgs) -> Result<(), Failure> {
     let snapshot = SnapshotArgs { as_of: None, version: args.version }.apply(&now)?;
     let options =
         args.unmatched.iter().fold(JoinOptions::new(&args.on, &args.time), JoinOptions::unmatched).row_id(args.row_id);
-    let rows = join_file(&snapshot, &args.facts, &args.input.options(args.output.null.as_ref()), &options)?;
+    let read = args.input.options(args.output.null.as_ref());
+    let rows = join_file(&snapshot, &args.facts, &Types::spec(&args.types), &read, &options)?;
     let unmatched = Arc::new(AtomicU64::new(0));
     let (count, schema) = (unmatched.clone(), rows.schema());
     // The last column is `_valid_from` or `_row_id`, which only a fact with no match lacks.

@@ -2,7 +2,7 @@
 
 use lalian::arrow_array::RecordBatch;
 use lalian::internal::{Printer, quoted};
-use lalian::{Commit, Operation, Table};
+use lalian::{Commit, Operation, Table, TableSchema};
 use lalian_io::internal::commit_rows;
 use lalian_io::{Format, Output};
 
@@ -70,6 +70,18 @@ pub(crate) fn report(commit: &Commit, table: &Table, args: &CommitArgs) {
     print().unwrap_or_else(|error| tell(format_args!("warning: {error}")));
 }
 
+pub(crate) fn report_evolution(before: &TableSchema, after: &TableSchema) {
+    for (name, ty) in after.columns() {
+        match before.column(name) {
+            None => tell(format_args!("added the column {}, as {ty}", quoted(name))),
+            Some((_, former)) if former != ty => {
+                tell(format_args!("widened the column {} from {former} to {ty}", quoted(name)))
+            }
+            Some(_) => {}
+        }
+    }
+}
+
 fn show_column_changes(commit: &Commit, print: impl Fn(String)) {
     let shown = |text: &Option<String>| text.as_deref().map_or("NULL".into(), quoted);
     for changes in commit.column_changes() {
@@ -85,13 +97,16 @@ fn warn(commit: &Commit, table: &Table) -> lalian::Result<()> {
     for (rule, rows) in commit.failed_checks() {
         tell(format_args!("warning: {} failed the check {}", counted(*rows, "row"), quoted(rule)));
     }
+    if commit.rejected() > 0 && commit.rejected() == commit.rows() {
+        tell("warning: every row was set aside");
+    }
     let schema = table.schema()?;
     if let Some(name) = commit.sole_cause().filter(|&name| schema.sequence() != Some(name)) {
         let ignored = for_shell(&[schema.ignored(), vec![name]].concat().join(","));
         tell(format_args!("warning: column {} alone causes nearly all the updates", quoted(name)));
         let table = for_shell(&table.path().to_string_lossy());
         tell(format_args!(
-            "hint: if it is no real change, as a load time is not, run `lalian alter {table} --ignore {ignored}`"
+            "hint: if it is only bookkeeping, such as a load time, run `lalian alter {table} --ignore {ignored}`; a change in it alone is then not stored"
         ));
     }
     Ok(())

@@ -4,14 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
-use lalian::internal::quoted;
 use lalian::{Commit, ImportOptions, Rows, Table, WriteOptions};
 use lalian_io::{Load, ReadOptions};
 
 use crate::args::{CommitArgs, CreateArgs, DeleteArgs, ImportArgs, LoadArgs, PutArgs, SyncArgs, UpsertArgs};
 use crate::failure::Failure;
 use crate::print::{counted, say, tell};
-use crate::report::report;
+use crate::report::{report, report_evolution};
 
 pub(crate) fn create(args: &CreateArgs) -> Result<(), Failure> {
     let table = Table::create(&args.table, &args.spec.spec())?;
@@ -35,27 +34,20 @@ pub(crate) fn upsert(args: &UpsertArgs) -> Result<(), Failure> {
 fn load(load: Load, args: &LoadArgs, read: ReadOptions, write: WriteOptions) -> Result<(), Failure> {
     let load = load.spec(args.spec.spec()).at_from_name(args.at_from_name).evolve(args.evolve).read(read);
     let load = args.rejects.iter().fold(load, Load::rejects);
-    let schema = || args.evolve.then(|| Table::open(&args.table).and_then(|table| table.schema()).ok()).flatten();
-    let (before, outcome) =
-        (schema(), run_load(load.write(write.allow_missing(args.allow_missing)), &args.table, &args.commit));
-    if let Some((before, after)) = before.zip(schema()) {
-        for (name, ty) in after.columns() {
-            match before.column(name) {
-                None => tell(format_args!("added the column {}, as {ty}", quoted(name))),
-                Some((_, former)) if former != ty => {
-                    tell(format_args!("widened the column {} from {former} to {ty}", quoted(name)))
-                }
-                Some(_) => {}
-            }
-        }
-    }
-    outcome
+    run_load(load.write(write.allow_missing(args.allow_missing)), &args.table, &args.commit, args.evolve)
 }
 
-fn run_load(load: Load, path: &Path, args: &CommitArgs) -> Result<(), Failure> {
+fn run_load(load: Load, path: &Path, args: &CommitArgs, evolves: bool) -> Result<(), Failure> {
     let load = args.label.iter().fold(load.options(args.writer.options()), Load::label);
+    let (mut schema, mut commits) = (evolves.then(|| Table::open(path).ok()?.schema().ok()).flatten(), 0);
     close(load.run(path, |commit, table| {
+        commits += usize::from(!commit.skipped());
+        if args.dry_run && commits == 2 && !commit.skipped() {
+            tell("warning: a dry run compares each date with the table as it is, and not with the date before");
+        }
         after_commit(commit, table, args);
+        let before = std::mem::replace(&mut schema, evolves.then(|| table.schema().ok()).flatten());
+        before.iter().zip(&schema).for_each(|(before, after)| report_evolution(before, after));
         Ok(())
     })?);
     Ok(())
@@ -69,6 +61,7 @@ pub(crate) fn import(args: &ImportArgs) -> Result<(), Failure> {
         load.spec(args.spec.spec()).read(args.input.options()).write(args.commit.options()),
         &args.table,
         &args.commit,
+        false,
     )
 }
 
@@ -85,6 +78,7 @@ pub(crate) fn delete(args: &DeleteArgs) -> Result<(), Failure> {
             Load::delete([file]).read(args.input.options()).write(args.commit.options()),
             &args.table,
             &args.commit,
+            false,
         ),
         None => commit_to(&args.table, &args.commit, |table, options| table.delete_key(&args.key, &options)),
     }

@@ -7,7 +7,7 @@ use lalian_format::definition::{self, Definition};
 
 use crate::definition::place_once_named;
 use crate::names::{find_name, no_such_column, quoted};
-use crate::read::filter::{Filter, unquote};
+use crate::read::filter::{Filter, ONE_CONDITION, unquote};
 use crate::text::print_all;
 use crate::{Comparison, Error, Result, TableSchema};
 
@@ -47,7 +47,7 @@ impl<'a> Words<'a> {
         match Comparison::split(test) {
             _ if is_not("null") == Some("") => Some(Self::NotNull),
             _ if is_not("empty") == Some("") => Some(Self::NotEmpty),
-            Some(("", comparison, value)) => Some(Self::Compare(comparison, value)),
+            Ok(("", comparison, value)) => Some(Self::Compare(comparison, value)),
             _ => {
                 let rest = |word| after_word(test, word).filter(|rest| !rest.is_empty());
                 rest("in")
@@ -67,6 +67,7 @@ pub(crate) fn parse(rule: &str, table: &Definition, former_names_too: bool) -> R
     let mut splits = splits.filter(|(_, test)| Words::parse(test).is_some()).peekable();
     let names = table.columns.iter().map(|column| column.name.as_str());
     let fault = match splits.peek() {
+        _ if Comparison::split(text) == Err(ONE_CONDITION) => Error::invalid(ONE_CONDITION),
         Some((name, _)) => no_such_column(name, names.clone()),
         None => Error::invalid(format_args!("a rule is {FORMS}")),
     };

@@ -98,12 +98,12 @@ impl Error {
         self.0.io_kind
     }
 
-    /// The version to roll back to, after which the refused write would be accepted.
+    /// The version to roll back to, after which the refused write would be accepted, unless it has expired.
     pub fn rollback_version(&self) -> Option<u64> {
         self.0.rollback_version
     }
 
-    /// For an [`ErrorKind::UnknownColumn`]: the old and new name of each column that seems to have been renamed.
+    /// For an unknown or missing column: the old and new name of each column that seems to have been renamed.
     pub fn likely_renames(&self) -> &[(String, String)] {
         &self.0.likely_renames
     }
@@ -113,10 +113,9 @@ impl Error {
         self.0.column_to_widen.as_deref()
     }
 
-    pub(crate) fn unknown_column(message: impl Display, likely_renames: Vec<(String, String)>) -> Self {
-        let mut error = Self::new(ErrorKind::UnknownColumn, message);
-        error.0.likely_renames = likely_renames;
-        error
+    pub(crate) fn with_likely_renames(mut self, likely_renames: Vec<(String, String)>) -> Self {
+        self.0.likely_renames = likely_renames;
+        self
     }
 
     pub(crate) fn misfit(message: impl Display, column: &str, can_widen: bool) -> Self {
@@ -137,9 +136,9 @@ impl Error {
         Self::new(ErrorKind::Internal, format_args!("internal error: {message}"))
     }
 
-    pub(crate) fn out_of_order(message: impl Display, rollback_version: u64) -> Self {
+    pub(crate) fn out_of_order(message: impl Display, rollback_version: Option<u64>) -> Self {
         let mut error = Self::new(ErrorKind::OutOfOrder, message);
-        error.0.rollback_version = Some(rollback_version);
+        error.0.rollback_version = rollback_version;
         error
     }
 

@@ -85,9 +85,9 @@ pub use crate::write::{CellChange, ColumnChanges, ImportOptions, IntoRows, Rejec
 /// What the other crates of Lalian share with this one. They require its exact version.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::names::{find_name, quoted};
+    pub use crate::names::{find_name, no_such_column, quoted};
     pub use crate::pipeline::{flatten, guarded, map as parallel_map};
-    pub use crate::read::files::{SeenSegment, seen_segments};
+    pub use crate::read::files::{SeenSegment, seen_segments, table_id};
     pub use crate::text::{Printer, time_type, write_json_string};
     pub use crate::widen::common_type;
     pub use crate::write::commit::check_sync_limits;

@@ -20,7 +20,8 @@ pub fn find_name<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str) -
     })
 }
 
-pub(crate) fn no_such_column<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone) -> Error {
+/// The error for a `name` that is not among `names`.
+pub fn no_such_column<'a>(name: &str, names: impl Iterator<Item = &'a str> + Clone) -> Error {
     let help = did_you_mean(name, names.clone()).unwrap_or_else(|| format!("the columns are {}", list_names(names)));
     Error::invalid(format_args!("there is no column {}; {help}", quoted(name)))
 }

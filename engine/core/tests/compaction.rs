@@ -122,10 +122,10 @@ fn runs_that_spill_one_by_one_keep_their_order() {
             ("v", Arc::new(StringArray::from(vec![round.to_string(); 100_000]))),
         ])
     };
-    table.upsert((0..10).map(load), &WriteOptions::new()).unwrap();
+    table.upsert((0..12).map(load), &WriteOptions::new()).unwrap();
     // A merge would have made one file of them all.
     assert!(spills.load(Ordering::Relaxed) >= 3);
-    assert_eq!(format!("k,v {}", present(table)), numbered(0..1000, "9"));
+    assert_eq!(format!("k,v {}", present(table)), numbered(0..1000, "11"));
 }
 
 #[test]

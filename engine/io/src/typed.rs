@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
-use lalian::internal::{find_name, parallel_map};
+use lalian::internal::{find_name, no_such_column, parallel_map};
 use lalian::{Batches, ColumnType, JoinOptions, Options, Result, Snapshot, TableSpec};
 
 use crate::read::{Doubt, Input, ReadOptions, Target, expand_folders};
@@ -67,16 +67,20 @@ impl std::fmt::Debug for TypedFile {
 
 /// Joins a file of facts, or a folder of them, to a table. See [`Snapshot::join`].
 ///
-/// The facts are read as a first load would be, but with the types of the table's key for the columns that meet it.
+/// The facts are read as a first load would be, but with the types of the table's key for the columns that meet it,
+/// and those of the columns of `types` for any others that it names.
 pub fn join_file(
     snapshot: &Snapshot,
     facts: impl AsRef<Path>,
+    types: &TableSpec,
     read: &ReadOptions,
     join: &JoinOptions,
 ) -> Result<Batches> {
     let schema = snapshot.schema();
     let key_types = schema.key().into_iter().filter_map(|name| schema.column(name)).map(|(_, ty)| ty.clone());
     let spec = join.on().iter().zip(key_types).fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty));
+    let others = types.columns().iter().filter(|(name, _)| find_name(join.on().iter().map(|on| &**on), name).is_none());
+    let spec = others.fold(spec, |spec, (name, ty)| spec.column(name, ty.clone()));
     // Text that is not all times is read as times all the same, so that the one at fault is named with its line.
     let as_times = |columns: &mut [(String, ColumnType)]| {
         let time = find_name(columns.iter().map(|column| column.0.as_str()), join.time());
@@ -87,5 +91,9 @@ pub fn join_file(
         }
     };
     let facts = TypedFile::open_as(facts.as_ref(), read, &spec.key(join.on()), schema.timezone(), as_times)?;
+    let names = || facts.schema.fields().iter().map(|field| field.name().as_str());
+    if let Some((name, _)) = types.columns().iter().find(|(name, _)| find_name(names(), name).is_none()) {
+        return Err(no_such_column(name, names()).at(facts.input.describe()));
+    }
     snapshot.join(facts.rows(), join).map_err(|error| error.at(facts.input.describe()))
 }

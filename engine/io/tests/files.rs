@@ -249,7 +249,7 @@ fn workbook_keeps_text_as_text_and_loses_no_digit() {
 }
 
 #[test]
-fn formula_reads_as_its_saved_value_and_is_refused_without_one() {
+fn formula_reads_as_its_saved_value_even_if_that_is_empty_text() {
     let with_result = |result: &str| {
         let mut workbook = rust_xlsxwriter::Workbook::new();
         let sheet = workbook.add_worksheet().set_formula_result_default(result);
@@ -257,8 +257,7 @@ fn formula_reads_as_its_saved_value_and_is_refused_without_one() {
         Folder::new().sync("in.xlsx", workbook.save_to_buffer().unwrap())
     };
     assert_eq!(with_result("5").unwrap(), "id,total\n1,5\n");
-    let refusal = with_result("").unwrap_err().to_string();
-    assert!(refusal.contains("line 2: cell 2 is a formula that was saved with no value"), "{refusal}");
+    assert_eq!(with_result("").unwrap(), "id,total\n1,\n");
 }
 
 #[test]
@@ -312,10 +311,11 @@ fn input_beyond_a_limit_is_refused_with_its_place() {
 }
 
 #[test]
-fn addresses_and_lists_do_not_change_how_other_columns_read() {
-    let text = "id,ip,load,list\n1,192.168.100.200,1.250,\"1,2\"\n2,172.217.160.142,2.125,\"10,20\"\n";
-    let table = Folder::new().sync("in.csv", text).unwrap();
-    assert!(table.contains("1,192.168.100.200,1.250,"), "{table}");
+fn addresses_and_lists_do_not_multiply_another_column_by_a_thousand() {
+    let table = Folder::new().sync("in.csv", "id,ip,load\n1,192.168.100.200,1.250\n2,172.217.160.142,2.125\n").unwrap();
+    assert!(table.contains("1,192.168.100.200,1.25\n"), "{table}");
+    let doubt = Folder::new().sync("in.csv", "id,load,list\n1,1.250,\"1,2\"\n2,2.125,\"10,20\"\n").unwrap_err();
+    assert!(doubt.to_string().contains("may be 1.250 or 1250"), "{doubt}");
 }
 
 #[test]

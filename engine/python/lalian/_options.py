@@ -116,5 +116,6 @@ class HistoryOptions(TypedDict, total=False):
 
 
 class JoinOptions(FileOptions, total=False):
+    types: Mapping[str, str]
     unmatched: Any
     row_id: bool

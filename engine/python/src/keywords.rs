@@ -133,12 +133,16 @@ impl<'py> Keywords<'py> {
         })
     }
 
-    pub(crate) fn spec(&self, spec: TableSpec) -> PyResult<TableSpec> {
+    pub(crate) fn types(&self, spec: TableSpec) -> PyResult<TableSpec> {
         let typed = |spec: TableSpec, Pairs::<Named<ColumnType>>(columns)| {
             let given = columns.into_iter().fold(TableSpec::new(), |own, (name, ty)| own.column(name, ty.0));
             given.with_found_columns(spec.columns().to_vec())
         };
-        let spec = self.apply(self.apply(spec, "types", typed)?, "key", |own, Texts(names)| own.key(names))?;
+        self.apply(spec, "types", typed)
+    }
+
+    pub(crate) fn spec(&self, spec: TableSpec) -> PyResult<TableSpec> {
+        let spec = self.apply(self.types(spec)?, "key", |own, Texts(names)| own.key(names))?;
         let spec = self.apply(spec, "mode", |own, Named(mode)| own.mode(mode))?;
         let spec = self.apply(spec, "sequence", |own, name: String| own.sequence(name))?;
         let spec = self.apply(spec, "ignore", |own, Texts(names)| own.ignore(names))?;
@@ -195,18 +199,17 @@ impl<'py> Keywords<'py> {
 
     /// Each condition is `"COL OP VALUE"`, or a tuple of the three.
     pub(crate) fn conditions(&self) -> PyResult<Vec<(String, Comparison, Value)>> {
-        let invalid = || PyValueError::new_err("where: a condition needs one of =, !=, <, <=, > and >=");
+        let invalid = |cause: &str| PyValueError::new_err(format!("where: {cause}"));
         let condition = |given: Bound<'py, PyAny>| match given.extract::<String>() {
-            Ok(text) => Comparison::split(&text)
-                .map(|(name, sign, value)| (name.into(), sign, value.into()))
-                .ok_or_else(invalid),
+            Ok(text) => {
+                Comparison::split(&text).map(|(name, sign, value)| (name.into(), sign, value.into())).map_err(invalid)
+            }
             Err(_) => {
                 let (name, sign, AnyValue(value)): (String, String, _) = given.extract()?;
-                Ok((
-                    name,
-                    Comparison::split(&sign).filter(|own| (own.0, own.2) == ("", "")).ok_or_else(invalid)?.1,
-                    value,
-                ))
+                match Comparison::split(&sign).map_err(invalid)? {
+                    ("", comparison, "") => Ok((name, comparison, value)),
+                    _ => Err(invalid("the middle of a tuple is the sign alone")),
+                }
             }
         };
         match self.take::<Bound<PyAny>>("where")? {

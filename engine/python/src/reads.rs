@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lalian::{HistoryOptions, JoinOptions, Part, ScanOptions, Table};
+use lalian::{HistoryOptions, JoinOptions, Part, ScanOptions, Table, TableSpec};
 use lalian_io::internal::commit_rows;
 use lalian_io::join_file;
 use pyo3::prelude::*;
@@ -139,9 +139,12 @@ impl Snapshot {
         let options =
             keywords.apply(JoinOptions::new(on.0, time), "unmatched", |own, value: AnyValue| own.unmatched(value))?;
         let (options, read) = (keywords.apply(options, "row_id", JoinOptions::row_id)?, keywords.read()?);
+        let path = facts.extract::<PathBuf>();
+        // A frame has its own types.
+        let types = if path.is_ok() { keywords.types(TableSpec::new())? } else { TableSpec::new() };
         keywords.finish()?;
-        match facts.extract::<PathBuf>() {
-            Ok(path) => call(py, || join_file(&self.0, path, &read, &options).map(Stream::from)),
+        match path {
+            Ok(path) => call(py, || join_file(&self.0, path, &types, &read, &options).map(Stream::from)),
             Err(_) => import(facts).and_then(|facts| call(py, || self.0.join(facts, &options).map(Stream::from))),
         }
     }

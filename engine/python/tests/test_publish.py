@@ -113,6 +113,9 @@ def test_sequence_table_is_published_as_of_a_position(tmp_path):
 def test_folder_that_holds_anything_else_is_refused(tmp_path):
     lalian.sync(tmp_path / "t", [{"id": 1}], key="id")
     pl.DataFrame({"id": [7]}).write_delta(str(tmp_path / "theirs"))
-    for dest in ["t", "theirs", "."]:
+    lalian.open(tmp_path / "t").publish(tmp_path / "its-history", history=True)
+    lalian.sync(tmp_path / "other", [{"id": 1}], key="id")
+    lalian.open(tmp_path / "other").publish(tmp_path / "others-rows")
+    for dest in ["t", "theirs", ".", "its-history", "others-rows"]:
         with pytest.raises(lalian.errors.InvalidError, match="folder of its own"):
             lalian.open(tmp_path / "t").publish(tmp_path / dest)

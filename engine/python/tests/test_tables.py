@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import zipfile
 from decimal import Decimal
 
 import duckdb
@@ -271,3 +272,20 @@ def test_only_a_value_passes_for_a_key_or_a_cell(path):
         table.upsert([{"id": "1", "a": object()}, {"id": "2"}], partial=True)
     table.upsert([{"id": "1", "a": pd.NA}, {"id": "2"}], partial=True)
     assert table.get("1") == {"id": "1", "a": None, "b": "y"}
+
+
+def test_formula_that_was_saved_with_no_value_is_refused(tmp_path):
+    lalian.sync(tmp_path / "t", [{"id": 1, "total": 5}], key="id")
+    lalian.open(tmp_path / "t").scan().write(tmp_path / "values.xlsx")
+    with zipfile.ZipFile(tmp_path / "values.xlsx") as old, zipfile.ZipFile(tmp_path / "formulas.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"<v>5</v>", b"<f>2+3</f><v/>"))
+    with pytest.raises(lalian.errors.InvalidError, match="line 2: cell 2 is a formula"):
+        lalian.sync(tmp_path / "t", tmp_path / "formulas.xlsx")
+
+
+def test_join_takes_types_for_a_file_of_facts(tmp_path):
+    lalian.sync(tmp_path / "t", [{"id": 1}], key="id", at="2024-01-01")
+    (tmp_path / "facts.csv").write_text("id,day,sku\n1,2024-02-01,1.10\n")
+    joined = lalian.open(tmp_path / "t").join(tmp_path / "facts.csv", on="id", time="day", types={"sku": "string"})
+    assert [row["sku"] for row in joined] == ["1.10"]

@@ -48,11 +48,7 @@ pub(crate) struct TableArgs {
 
 impl TableArgs {
     pub(crate) fn spec(&self) -> TableSpec {
-        let spec = self
-            .types
-            .iter()
-            .flat_map(|types| &types.0)
-            .fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty.clone()));
+        let spec = Types::spec(&self.types);
         let spec = with(self.check.iter().fold(spec, TableSpec::check).key(&self.key), self.mode, TableSpec::mode);
         let spec = with(spec, self.sequence.as_ref(), TableSpec::sequence);
         with(with(spec, self.ignore.as_ref(), TableSpec::ignore), self.timezone.as_ref(), TableSpec::timezone)

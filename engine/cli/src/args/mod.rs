@@ -13,6 +13,7 @@ use clap::{Parser, Subcommand};
 pub(crate) use self::groups::{CommitArgs, FormatArgs, InputArgs, OutputArgs, SnapshotArgs, TableArgs, WriterArgs};
 pub(crate) use self::reads::*;
 pub(crate) use self::upkeep::*;
+pub(crate) use self::values::Types;
 pub(crate) use self::writes::*;
 
 const AFTER_HELP: &str = "\

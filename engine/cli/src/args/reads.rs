@@ -142,6 +142,9 @@ pub(crate) struct JoinArgs {
     /// The facts' column that says when each happened
     #[arg(long, value_name = "COL")]
     pub(crate) time: String,
+    /// Types for the facts' columns, as 'sku:string'. The rest are inferred
+    #[arg(long, value_name = "COL:TYPE,...", value_parser = values::types)]
+    pub(crate) types: Vec<values::Types>,
     /// Put this in the --on columns of a fact that has no match
     #[arg(long, value_name = "VALUE")]
     pub(crate) unmatched: Option<String>,

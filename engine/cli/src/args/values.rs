@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
-use lalian::{ColumnType, Comparison};
+use lalian::{ColumnType, Comparison, TableSpec};
 
 type Parsed<T> = Result<T, String>;
 
 #[derive(Clone)]
 pub(crate) struct Types(pub(crate) Vec<(String, ColumnType)>);
+
+impl Types {
+    pub(crate) fn spec(all: &[Self]) -> TableSpec {
+        all.iter().flat_map(|types| &types.0).fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty.clone()))
+    }
+}
 
 /// `NAME:TYPE,...`, where a name may hold a colon, and a type may hold both colons and commas.
 pub(super) fn types(text: &str) -> Parsed<Types> {
@@ -36,7 +42,7 @@ pub(super) fn pair(text: &str) -> Parsed<(String, String)> {
 }
 
 pub(super) fn condition(text: &str) -> Parsed<(String, Comparison, String)> {
-    let (column, comparison, value) = Comparison::split(text).ok_or("it needs one of =, !=, <, <=, > and >=")?;
+    let (column, comparison, value) = Comparison::split(text)?;
     Ok((column.to_owned(), comparison, value.to_owned()))
 }
 

@@ -16,6 +16,11 @@ use crate::storage::segment::Segment;
 use crate::storage::state::Base;
 use crate::{Result, pipeline};
 
+/// What tells a table, and its backups, from every other.
+pub fn table_id(snapshot: &Snapshot) -> u64 {
+    snapshot.state.table_id
+}
+
 /// A segment of which a snapshot sees some rows.
 pub struct SeenSegment {
     base: Arc<Base>,

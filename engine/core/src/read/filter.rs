@@ -31,27 +31,49 @@ pub enum Comparison {
     GreaterOrEqual,
 }
 
+const SIGNS: [(&str, Comparison); 8] = [
+    ("!=", Comparison::NotEqual),
+    ("<>", Comparison::NotEqual),
+    ("<=", Comparison::LessOrEqual),
+    (">=", Comparison::GreaterOrEqual),
+    ("==", Comparison::Equal),
+    ("=", Comparison::Equal),
+    ("<", Comparison::Less),
+    (">", Comparison::Greater),
+];
+
+pub(crate) const ONE_CONDITION: &str =
+    "it holds several conditions: give each by itself, and all must hold; or put a value like that in quotes";
+
+/// Whether `value` goes on with `and` or `or` and another test, which must not pass for a part of it.
+fn joins_conditions(value: &str) -> bool {
+    let (text, inside) = (value.trim().to_lowercase(), unquote(value));
+    let is_one_quotation = text.starts_with(|quote| matches!(quote, '\'' | '"') && !inside.contains(quote));
+    let is_test = |rest: &str| {
+        rest.contains(['=', '<', '>'])
+            || [" null", " in (", " like ", " matches "].iter().any(|word| rest.contains(word))
+    };
+    let joins = |word: &&str| text.split_once(word).is_some_and(|(_, rest)| is_test(rest));
+    !is_one_quotation && [" and ", " or ", "&&", "||"].iter().any(joins)
+}
+
 impl Comparison {
     /// Splits `COLUMN OP VALUE` at its first operator. Spaces around the parts, and quotes around either, are dropped.
     #[doc(hidden)]
-    pub fn split(text: &str) -> Option<(&str, Self, &str)> {
-        use Comparison::*;
-        const SIGNS: [(&str, Comparison); 8] = [
-            ("!=", NotEqual),
-            ("<>", NotEqual),
-            ("<=", LessOrEqual),
-            (">=", GreaterOrEqual),
-            ("==", Equal),
-            ("=", Equal),
-            ("<", Less),
-            (">", Greater),
-        ];
+    pub fn split(text: &str) -> Result<(&str, Self, &str), &'static str> {
         let name_end =
             text.trim_start().strip_prefix('"').and_then(|rest| Some(text.len() - rest.len() + rest.find('"')?));
         let sign_at = |at: usize| SIGNS.iter().find(|(sign, _)| text[at..].starts_with(sign)).map(|found| (at, found));
-        let (at, (sign, comparison)) =
-            text.char_indices().filter(|(at, _)| Some(*at) > name_end).find_map(|(at, _)| sign_at(at))?;
-        Some((unquote(&text[..at]), *comparison, unquote(&text[at + sign.len()..])))
+        let (at, (sign, comparison)) = text
+            .char_indices()
+            .filter(|(at, _)| Some(*at) > name_end)
+            .find_map(|(at, _)| sign_at(at))
+            .ok_or("it needs one of =, !=, <, <=, > and >=")?;
+        let value = &text[at + sign.len()..];
+        if joins_conditions(value) {
+            return Err(ONE_CONDITION);
+        }
+        Ok((unquote(&text[..at]), *comparison, unquote(value)))
     }
 
     /// `None` for a NULL.

@@ -284,6 +284,7 @@ pub(crate) fn import(
     });
     let intake = Intake {
         schema: schema.clone(),
+        added_columns: 0,
         operation: Operation::Import,
         partial: false,
         allow_missing: options.allow_missing,

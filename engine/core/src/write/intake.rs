@@ -48,6 +48,8 @@ impl Origins {
 
 pub(super) struct Intake {
     pub(super) schema: TableSchema,
+    /// How many of its columns, the last ones, this write adds.
+    pub(super) added_columns: usize,
     pub(super) operation: Operation,
     pub(super) partial: bool,
     pub(super) allow_missing: bool,
@@ -208,7 +210,8 @@ impl Intake {
         let absent = || (0..schema.width()).filter(|&place| given[place].is_none());
         let names = |places: &mut dyn Iterator<Item = usize>| list_names(places.map(|place| schema.name(place)));
         let may_lack_values = self.partial || self.allow_missing || self.operation == Operation::Delete;
-        let (kind, message) = if !unknown.is_empty() {
+        let gone = || absent().filter(|_| !self.partial).map(|place| (place, schema.name(place))).collect();
+        if !unknown.is_empty() {
             let mut message = format!("the table has no column {}", list_names(unknown.iter().map(|(_, name)| *name)));
             if absent().next().is_some() && !self.partial {
                 message += &format!(", and the input lacks {}", names(&mut absent()));
@@ -218,17 +221,19 @@ impl Intake {
                     did_you_mean(name, absent().map(|place| schema.name(place))).map(|help| format!("; {help}")),
                 );
             }
-            let gone: Vec<_> = absent().filter(|_| !self.partial).map(|place| (place, schema.name(place))).collect();
-            return Err(Error::unknown_column(message, likely_renames(gone, unknown)));
+            Err(Error::new(ErrorKind::UnknownColumn, message).with_likely_renames(likely_renames(gone(), unknown)))
         } else if absent().any(|place| self.identifies_rows(place)) {
             let needed = names(&mut absent().filter(|&place| self.identifies_rows(place)));
-            (ErrorKind::Invalid, format!("the input lacks {needed}, which every row needs"))
+            Err(Error::invalid(format_args!("the input lacks {needed}, which every row needs")))
         } else if !may_lack_values && absent().next().is_some() {
-            (ErrorKind::MissingColumn, format!("the input lacks the table's column {}", names(&mut absent())))
+            let is_added = |name: &str| schema.find(name) >= Some(schema.width() - self.added_columns);
+            let added = fields.iter().map(|field| field.name().as_str()).enumerate().filter(|(_, name)| is_added(name));
+            let message = format_args!("the input lacks the table's column {}", names(&mut absent()));
+            let renames = likely_renames(gone(), added.collect());
+            Err(Error::new(ErrorKind::MissingColumn, message).with_likely_renames(renames))
         } else {
-            return Ok(given);
-        };
-        Err(Error::new(kind, message))
+            Ok(given)
+        }
     }
 
     /// Also gives the first row that has no sound value in a column which needs one.

@@ -41,6 +41,7 @@ pub(crate) fn load(
     let evolved = evolve(&state.schema, &options.evolves_for(input.peek())?)?;
     let (schema, partial) = (evolved.as_ref().unwrap_or(&state.schema).clone(), options.partial);
     let intake = Intake {
+        added_columns: schema.width() - state.schema.width(),
         schema,
         operation,
         partial,

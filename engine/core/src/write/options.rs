@@ -1,5 +1,5 @@
-use lalian_format::Position;
 use lalian_format::commits::{CommitRecord, Counts};
+use lalian_format::{Position, Version};
 
 use crate::definition::column_type;
 use crate::names::quoted;
@@ -134,7 +134,7 @@ impl WriteOptions {
         if earlier.digest.as_ref().zip(self.digest.as_ref()).is_some_and(|(then, now)| then != now) {
             let message =
                 format_args!("version {} has the label {}, and loaded other bytes", earlier.version, quoted(label));
-            return Err(Error::out_of_order(message, earlier.version.0 - 1));
+            return Err(out_of_order(state, message, Version(earlier.version.0 - 1)));
         }
         Ok(Some(Commit::repeated(earlier)))
     }
@@ -167,6 +167,10 @@ impl WriteOptions {
     }
 }
 
+fn out_of_order(state: &State, message: std::fmt::Arguments, fitting: Version) -> Error {
+    Error::out_of_order(message, (fitting >= state.retention.oldest_version).then_some(fitting.0))
+}
+
 fn check_time(state: &State, time: Position, now: i64) -> Result<Position> {
     let show = |time: Position| state.schema.zone().show(time.0);
     if time.0 > now + MOST_MICROS_AHEAD {
@@ -174,7 +178,7 @@ fn check_time(state: &State, time: Position, now: i64) -> Result<Position> {
     }
     if time < state.time {
         let message = format_args!("the time {} is before that of the last commit, {}", show(time), show(state.time));
-        return Err(Error::out_of_order(message, state.version_as_of(time, state.version)?.0));
+        return Err(out_of_order(state, message, state.version_as_of(time, state.version)?));
     }
     Ok(time)
 }

@@ -9,7 +9,7 @@ use lalian::{Error, Result};
 use serde_json::Value;
 
 const FOLDER: &str = "_delta_log";
-/// The table property by which a later publish knows that it may replace the rows.
+/// The table property that says what was published, so that a later publish replaces only its own rows.
 pub(super) const OURS: &str = "lalian.published";
 
 /// What the log adds up to.
@@ -29,8 +29,8 @@ pub(super) fn sync_folder(path: &Path) -> Result<()> {
 }
 
 impl Log {
-    /// Reads the log of `dest`, or begins one if that is empty or absent.
-    pub(super) fn open(dest: &Path) -> Result<Self> {
+    /// Reads the log of `dest`, or begins one if that is empty or absent. `source` is the value for [`OURS`].
+    pub(super) fn open(dest: &Path, source: &str) -> Result<Self> {
         let mut log = Self { folder: dest.join(FOLDER), ..Self::default() };
         let has_any = |folder: &Path| {
             let is_ours = |name: std::ffi::OsString| name.as_encoded_bytes().starts_with(b".lalian-");
@@ -44,11 +44,16 @@ impl Log {
                 Err(cause) => return Err(Error::io("read", &path, &cause)),
             }
         }
-        if log.metadata["configuration"][OURS].is_null()
-            && has_any(if log.folder.is_dir() { &log.folder } else { dest })
-        {
-            let cause = "holds something that was not published there: a Delta table needs a folder of its own";
-            return Err(Error::invalid(format_args!("{} {cause}", dest.display())));
+        let stranger = match log.metadata["configuration"][OURS].as_str() {
+            None => has_any(if log.folder.is_dir() { &log.folder } else { dest })
+                .then_some("something that was not published there"),
+            Some(former) => (former != source).then_some(former),
+        };
+        if let Some(stranger) = stranger {
+            return Err(Error::invalid(format_args!(
+                "{} holds {stranger}: a Delta table of {source} needs a folder of its own",
+                dest.display()
+            )));
         }
         std::fs::create_dir_all(&log.folder).map_err(|cause| Error::io("create", &log.folder, &cause))?;
         Ok(log)

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use lalian::internal::{SeenSegment, parallel_map, seen_segments};
+use lalian::internal::{SeenSegment, parallel_map, seen_segments, table_id};
 use lalian::{Batches, Error, HistoryOptions, Options, Result, Rows, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde_json::{Value, json};
@@ -66,6 +66,7 @@ struct Destination {
     folder: PathBuf,
     schema: DeltaSchema,
     log: Log,
+    source: String,
 }
 
 fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -75,8 +76,9 @@ fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 impl Destination {
-    fn open(folder: &Path, columns: &arrow_schema::Schema) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { schema: DeltaSchema::new(columns)?, log: Log::open(folder)?, folder: folder.to_owned() }))
+    fn open(folder: &Path, what: &str, snapshot: &Snapshot, columns: &arrow_schema::Schema) -> Result<Arc<Self>> {
+        let (schema, source) = (DeltaSchema::new(columns)?, format!("the {what} of table {:016x}", table_id(snapshot)));
+        Ok(Arc::new(Self { schema, log: Log::open(folder, &source)?, folder: folder.to_owned(), source }))
     }
 
     /// The file whose contents `hash` names. `make` is called unless the table has it, and returns its size.
@@ -144,7 +146,7 @@ impl Destination {
                 "partitionColumns": [],
                 "createdTime": now_millis,
                 // A publish reads the log from its start.
-                "configuration": {"delta.enableDeletionVectors": "true", "delta.enableExpiredLogCleanup": "false", OURS: "true"},
+                "configuration": {"delta.enableDeletionVectors": "true", "delta.enableExpiredLogCleanup": "false", OURS: self.source},
             });
         }
         for list in ["readerFeatures", "writerFeatures"] {
@@ -239,9 +241,11 @@ fn encode_vector(mut hidden: RoaringBitmap) -> Vec<u8> {
 
 /// Makes the Delta Lake table in the directory `dest` equal to `snapshot`, in one version that holds what changed.
 ///
-/// `dest` must be empty, absent, or one that was published to before. Its files are hard links where they can be.
+/// `dest` must be empty, absent, or one that this table's rows were published to before.
+/// Its files are hard links where they can be.
 pub fn publish(snapshot: &Snapshot, dest: impl AsRef<Path>) -> Result<Publication> {
-    let (segments, table) = (seen_segments(snapshot)?, Destination::open(dest.as_ref(), &snapshot.schema().arrow())?);
+    let (segments, table) =
+        (seen_segments(snapshot)?, Destination::open(dest.as_ref(), "rows", snapshot, &snapshot.schema().arrow())?);
     let (own, threads) = (table.clone(), Options::new().reader_budget().0);
     table.commit(
         parallel_map(segments.into_iter().map(Ok), threads, move |segment| own.file_of_segment(segment)),
@@ -253,7 +257,7 @@ pub fn publish(snapshot: &Snapshot, dest: impl AsRef<Path>) -> Result<Publicatio
 pub fn publish_history(snapshot: &Snapshot, options: &HistoryOptions, dest: impl AsRef<Path>) -> Result<Publication> {
     let mut history = snapshot.history(options)?;
     let (schema, threads) = (history.schema(), Options::new().reader_budget().0);
-    let table = Destination::open(dest.as_ref(), &schema)?;
+    let table = Destination::open(dest.as_ref(), "history", snapshot, &schema)?;
     let groups = std::iter::from_fn(move || {
         let group = history.by_ref().take(HISTORY_BATCHES_PER_FILE).collect::<Result<Vec<_>>>();
         Some(group).filter(|group| !group.as_ref().is_ok_and(Vec::is_empty))

@@ -9,6 +9,9 @@ use lalian::{Error, Result};
 /// What marks the folder of a table whose files hold replaced and deleted rows too.
 const TABLE_MARKS: [(&str, &str); 3] = [("_delta_log", "Delta Lake"), (".hoodie", "Hudi"), ("SEAL", "Lalian")];
 
+/// How the names of files end while they are copied or downloaded.
+const UNFINISHED: [&str; 6] = [".tmp", ".part", ".partial", ".filepart", ".crdownload", "._COPYING_"];
+
 /// Replaces each folder by the files under it, in order of name. As in Hive and Spark, names that start with `.` or
 /// `_` are not data, and nor are Excel's locks, which start with `~`.
 pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -29,6 +32,13 @@ pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
         names.retain(|name| !matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_' | b'~')));
         names.sort();
+        if let Some(name) = names.iter().find(|name| UNFINISHED.iter().any(|end| name.to_string_lossy().ends_with(end)))
+        {
+            return Err(Error::invalid(format_args!(
+                "{} seems to be still on its way: wait for it, remove it, or name the files to load",
+                path.join(name).display()
+            )));
+        }
         names.iter().try_for_each(|name| walk(&path.join(name), files))
     }
     let mut files = Vec::new();
