@@ -33,7 +33,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let wanted: Vec<u32> = (0..rows.into()).step_by(1 + usize::from(split % 3)).collect();
     let decode = || {
-        let mut decoder = ColumnDecoder::new(ColumnKind { physical, compression, data_type }, &dictionary, 2 * wanted.len())?;
+        let mut decoder =
+            ColumnDecoder::new(ColumnKind { physical, compression, data_type }, &dictionary, 2 * wanted.len())?;
         (0..2).try_for_each(|_| decoder.append(&page, 0..rows.into(), &wanted))?;
         decoder.finish()
     };
