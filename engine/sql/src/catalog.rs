@@ -71,6 +71,11 @@ impl Catalog {
         self.registered.lock().unwrap_or_else(PoisonError::into_inner).contains(name)
     }
 
+    /// The script has put a view or a table of its own in the place of `name`.
+    pub(crate) fn yield_name(&self, name: &TableReference) {
+        self.registered.lock().unwrap_or_else(PoisonError::into_inner).remove(name.table());
+    }
+
     /// Moves every table on to its present, where it stays for one step.
     pub(crate) fn refresh(&self) -> Result<()> {
         for (table, present) in self.open.lock().unwrap_or_else(PoisonError::into_inner).values() {

@@ -179,6 +179,7 @@ impl Runner<'_> {
                     Err(Error::invalid("a file needs no table: read it as file('path')"))
                 }
                 plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
+                    replaced_name(&plan).into_iter().for_each(|name| self.catalog.yield_name(name));
                     self.session.execute_logical_plan(plan).await.map(|_| None).map_err(from_datafusion)
                 }
                 plan => DataFrame::new(state, plan).execute_stream().await.map(Some).map_err(from_datafusion),
@@ -192,6 +193,14 @@ impl Runner<'_> {
                 std::iter::from_fn(move || Some(runtime.block_on(stream.next())?.map_err(from_datafusion))),
             )
         }))
+    }
+}
+
+fn replaced_name(plan: &LogicalPlan) -> Option<&TableReference> {
+    match plan {
+        LogicalPlan::Ddl(DdlStatement::CreateView(view)) if view.or_replace => Some(&view.name),
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) if table.or_replace => Some(&table.name),
+        _ => None,
     }
 }
 
