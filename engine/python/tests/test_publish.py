@@ -1,6 +1,7 @@
 """Other engines must read a published table as the table reads itself."""
 
 import datetime as dt
+import functools
 import json
 import random
 from decimal import Decimal
@@ -71,11 +72,12 @@ def test_segments_are_linked_and_a_later_publish_holds_only_what_changed(tmp_pat
     dest = tmp_path / "delta"
     lalian.sync(tmp_path / "t", {"id": range(140_000), "v": [0] * 140_000}, key="id")
     table = lalian.open(tmp_path / "t")
-    assert table.publish(dest) == lalian.Publication(0, True, 140_000, 2, 0, [])
+    linked = functools.partial(lalian.Publication, is_new=True, rows=140_000, written_files=0, reasons=[])
+    assert table.publish(dest) == linked(delta_version=0, linked_files=2)
     assert [path.stat().st_nlink for path in dest.glob("*.parquet")] == [2, 2]
     for version in (1, 2):
         table.upsert({"id": range(version * 2000, version * 2000 + 1500), "v": [1] * 1500})
-        assert table.publish(dest) == lalian.Publication(version, True, 140_000, 1, 0, [])
+        assert table.publish(dest) == linked(delta_version=version, linked_files=1)
         assert sorted(last_actions(dest)) == ["add", "add", "commitInfo", "remove"]
     assert_published(dest, table.scan())
     dest.rename(tmp_path / "moved")

@@ -238,7 +238,7 @@ def test_store(path):
         with store.transaction() as transaction:
             transaction.put("ab", transaction.get("a"))
         assert list(store.prefix("ab")) == [("ab", "5")]
-        assert next(store.watch(2)) == lalian.Change(3, "b", "3", None)
+        assert next(store.watch(2)) == lalian.Change(version=3, key="b", before="3", after=None)
     with lalian.Store(path.with_name("bytes")) as store:
         store.put(b"\xff", b"\0")
         assert store.get(b"\xff") == b"\0"
