@@ -7,7 +7,8 @@
 mod support;
 
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::mpsc::{TryRecvError, sync_channel};
 
 use lalian::arrow_array::BooleanArray;
 use lalian::{Options, Rows, ScanOptions, Snapshot, WriteOptions};
@@ -34,9 +35,9 @@ fn check(snapshot: &Snapshot) {
 }
 
 /// Returns how many distinct versions it saw.
-fn read_until_the_end(table: &lalian::Table, has_failed: impl Fn() -> bool) -> usize {
+fn read_until_the_end(table: &lalian::Table, is_over: impl Fn() -> bool) -> usize {
     let (mut random, mut held) = (fastrand::Rng::with_seed(1), Vec::<Snapshot>::new());
-    while held.last().is_none_or(|last| last.version() < COMMITS) && !has_failed() {
+    while held.last().is_none_or(|last| last.version() < COMMITS) && !is_over() {
         let now = table.snapshot().unwrap();
         assert!(held.last().is_none_or(|last| last.version() <= now.version()));
         check(&now);
@@ -65,10 +66,9 @@ fn no_reader_sees_a_key_twice_or_a_wrong_row() {
         while !folder.path().join("t.ready").exists() && other_process.try_wait().unwrap().is_none() {
             std::thread::yield_now();
         }
-        let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let is_done = || is_done.load(Ordering::Relaxed);
-            let writer = scope.spawn(|| {
+            let (table, (meet, meetings)) = (&table, sync_channel(0));
+            scope.spawn(move || {
                 for version in 1..=COMMITS {
                     let keys = || (version % 7..KEYS).step_by(7);
                     let batch = rows(&keys().fold("k,v".to_owned(), |text, key| format!("{text} {key},{version}")));
@@ -77,17 +77,23 @@ fn no_reader_sees_a_key_twice_or_a_wrong_row() {
                     if version % 3 == 0 {
                         table.flush().unwrap();
                     }
+                    // On a busy machine the writer could otherwise outrun every compaction.
+                    if version % 25 == 0 {
+                        meet.send(()).unwrap();
+                    }
                 }
             });
-            let table = &table;
-            (0..2).for_each(|_| drop(scope.spawn(move || read_until_the_end(table, is_done))));
+            // Readers stop when this is dropped, so a failure elsewhere does not leave them waiting.
+            let running = Arc::new(());
+            for watched in [0; 2].map(|_| Arc::downgrade(&running)) {
+                scope.spawn(move || read_until_the_end(table, || watched.strong_count() == 0));
+            }
             let mut compactions = 0;
-            while !writer.is_finished() {
+            while meetings.try_recv() != Err(TryRecvError::Disconnected) {
                 compactions += u64::from(table.compact_full().unwrap());
             }
             assert!(compactions > 1);
         });
-        is_done.store(true, Ordering::Relaxed);
         assert!(other_process.wait().unwrap().success());
     }
 }
