@@ -4,6 +4,8 @@
     shard-0000/ ...         a table for each
     commits/00000001.json   one commit: its report, and the version of each shard
     pending.json            the job that has begun and is not recorded
+    JOB.lock                held by the driver of a job
+    shard-0000.lock ...     held by whoever loads that shard or rolls it back
 
 Nothing here knows Spark. Whoever runs a job gives each shard its rows.
 """
@@ -16,7 +18,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -38,6 +40,7 @@ from .errors import (
 _COUNTS = ("rows", "inserted", "updated", "deleted", "unchanged", "duplicates", "late", "rejected", "warnings")
 _DIGEST = "lalian.digest"
 _LAYOUT = {"format": 1, "hash": "spark-xxhash64"}
+_WAIT_SECONDS = 60
 _SHARD_OPTIONS = {*_options.TableOptions.__annotations__, "memory", "allow_missing", "partial", "op_column"}
 """Any other, such as `dry_run` or `evolve`, would leave the shards unlike their record or one another."""
 
@@ -76,15 +79,15 @@ def _sync_folder(path: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, wait: float) -> Iterator[None]:
+def _locked(path: Path, wait: float) -> Iterator[None]:
     deadline = time.monotonic() + wait
-    with (folder / "JOB.lock").open("a") as lock:
+    with path.open("a") as lock:
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             if time.monotonic() > deadline:
-                raise BusyError(f"another job still holds {folder} after {wait} s")
+                raise BusyError(f"another job still holds {path} after {wait} s")
             time.sleep(0.05)
         yield
 
@@ -182,11 +185,18 @@ class ShardedTable:
         each = enumerate(self.shard_versions(version))
         return _rows(renumbered(self.shard(number).history(version=own[-1]).to_arrow(), own) for number, own in each)
 
+    def _shard_lock(self, number: int, wait: float) -> AbstractContextManager[None]:
+        return _locked(self.path / f"shard-{number:04}.lock", wait)
+
+    def _pending(self) -> dict[str, Any]:
+        """Empty if no job has begun."""
+        with suppress(FileNotFoundError):
+            return dict(json.loads((self.path / "pending.json").read_text()))
+        return {}
+
     def _load_shard(self, job: Job, number: int, batches: Iterable[pa.RecordBatch]) -> Report:
         """One task: loads a shard with the job's label and time, so that a retry loads it once."""
-        # A late task of a dead job may have the same label and rows, and yet have done another thing.
-        asked = json.dumps([job.operation, job.at, job.options], sort_keys=True, default=str)
-        shard, digest = self.shard(number), hashlib.sha256(asked.encode())
+        shard, digest = self.shard(number), hashlib.sha256()
         # The digest must be known before the commit, and so the rows are read first.
         with tempfile.NamedTemporaryFile(prefix=f"shard-{number}-", suffix=".arrows") as spool:
             writer = None
@@ -200,33 +210,40 @@ class ShardedTable:
                 digest.update(hashlib.file_digest(spool, "sha256").digest())
             rows = pa.ipc.open_stream(pa.memory_map(spool.name)) if writer else []
             options = {**job.options, "label": job.label, "at": job.at, "meta": {_DIGEST: digest.hexdigest()}}
-            commit = (
-                shard.sync(rows, max_delete=100, **options)
-                if job.operation == "sync"
-                else shard.upsert(rows, **options)
-            )
+            with self._shard_lock(number, _WAIT_SECONDS):
+                # A task can outlive its job, and must not write after the next job has rolled the shard back.
+                if self._pending().get("job") != json.loads(json.dumps(dataclasses.asdict(job))):
+                    raise ConflictError(f"the job of this task no longer holds {self.path}")
+                commit = (
+                    shard.sync(rows, max_delete=100, **options)
+                    if job.operation == "sync"
+                    else shard.upsert(rows, **options)
+                )
         return _as_report(commit) if commit.meta.get(_DIGEST) == digest.hexdigest() else {}
 
-    def _roll_back(self, recorded: list[int]) -> list[int]:
+    def _roll_back(self, recorded: list[int], wait: float) -> list[int]:
         """Undoes whatever is not recorded, and gives the versions of the shards afterwards."""
         (self.path / "pending.json").unlink(missing_ok=True)
-        shards = [self.shard(number) for number in range(self.shards)]
-        return [
-            own if shard.version == own else shard.rollback(own).version
-            for shard, own in zip(shards, recorded, strict=True)
-        ]
+        versions = []
+        for number, own in enumerate(recorded):
+            with self._shard_lock(number, wait):
+                shard = self.shard(number)
+                versions.append(own if shard.version == own else shard.rollback(own).version)
+        return versions
 
     def _begin(
-        self, operation: str, label: str | None, at: object, options: dict[str, Any], records: list[dict[str, Any]]
+        self,
+        operation: str,
+        label: str | None,
+        at: object,
+        options: dict[str, Any],
+        records: list[dict[str, Any]],
+        wait: float,
     ) -> Job:
-        pending, asked = (
-            self.path / "pending.json",
-            json.loads(json.dumps([operation, label, at, options], default=str)),
-        )
-        earlier = json.loads(pending.read_text()) if pending.exists() else None
+        earlier, asked = self._pending(), json.loads(json.dumps([operation, label, at, options], default=str))
         if earlier and label is not None and earlier["asked"] == asked:
             return Job(**earlier["job"])
-        versions = self._roll_back(records[-1]["versions"] if records else [0] * self.shards)
+        versions = self._roll_back(records[-1]["versions"] if records else [0] * self.shards, wait)
         # A rehearsal settles the time as a table would, or refuses it before any task runs.
         time_of_job = self.shard(0).upsert([], at=asked[2], dry_run=True).at
         job = Job(
@@ -236,7 +253,7 @@ class ShardedTable:
             versions,
             options,
         )
-        _write_whole(pending, {"asked": asked, "job": dataclasses.asdict(job)})
+        _write_whole(self.path / "pending.json", {"asked": asked, "job": dataclasses.asdict(job)})
         return job
 
     def _run_job(
@@ -249,19 +266,19 @@ class ShardedTable:
         meta: Mapping[str, str] | None = None,
         max_delete: float | None = None,
         max_change: float | None = None,
-        wait: float = 60,
+        wait: float = _WAIT_SECONDS,
         **options: Any,
     ) -> Commit:
         """The driver: `run_tasks` calls `_load_shard` for each shard that has rows, and then this records them all."""
         if unknown := options.keys() - _SHARD_OPTIONS:
             raise TypeError(f"a sharded table takes no keyword argument {min(unknown)!r}")
-        with _locked(self.path, wait):
+        with _locked(self.path / "JOB.lock", wait):
             records = self._records()
             if done := [record for record in records if label is not None and record["commit"]["label"] == label]:
                 return _as_commit(done[0]["commit"], skipped=True)
-            # A second try is for shards that an earlier run gave other rows, or that a task of a dead job wrote late.
+            # A second try is for shards that an earlier run gave other rows.
             for _ in range(2):
-                job = self._begin(operation, label, at, options, records)
+                job = self._begin(operation, label, at, options, records, wait)
                 given = run_tasks(job)
                 reports = [
                     given[number] if number in given else self._load_shard(job, number, [])
