@@ -21,6 +21,7 @@ from workload import cents_of
 import lalian
 
 RUNS = 15
+SUM = "SELECT city, sum(balance) AS balance FROM t GROUP BY 1"
 
 
 def measure(name: str, work: Callable[[], Any]) -> dict[str, float]:
@@ -37,11 +38,21 @@ def measure(name: str, work: Callable[[], Any]) -> dict[str, float]:
 def main() -> None:
     data, threads = Path(sys.argv[1]), int(sys.argv[2])
     figures = measure("scan", lambda: lalian.open(data / "t").scan(unordered=True).to_arrow())
-    db = duckdb.connect(data / "present.duckdb", config={"threads": threads})
-    db.execute("SET enable_progress_bar = false")
-    db.execute("CREATE TABLE t AS FROM read_parquet(?)", [str(data / "present.parquet")])
-    db.execute("CHECKPOINT")
-    figures |= measure("sum", lambda: db.sql("SELECT city, sum(balance) AS balance FROM t GROUP BY 1").to_arrow_table())
+
+    def connect() -> Any:
+        db = duckdb.connect(data / "present.duckdb", config={"threads": threads})
+        db.execute("SET enable_progress_bar = false")
+        return db
+
+    def open_and_sum() -> Any:
+        with connect() as db:
+            return db.sql(SUM).to_arrow_table()
+
+    with connect() as db:
+        db.execute("CREATE TABLE t AS FROM read_parquet(?)", [str(data / "present.parquet")])
+        db.execute("CHECKPOINT")
+        figures |= measure("sum", lambda: db.sql(SUM).to_arrow_table())
+    figures |= measure("open_and_sum", open_and_sum)
     print(json.dumps({"version": duckdb.__version__, "figures": figures}))
 
 

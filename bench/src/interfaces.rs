@@ -42,7 +42,10 @@ pub fn run(args: &Args) -> Result<()> {
     let totals = customers.totals();
     let peer = peers::run_on(&args.python, "interfaces.py", folder)?;
     let theirs = |name: &str| peer.figures.get(name).copied().unwrap_or(f64::NAN);
-    ensure([theirs("scan_cents"), theirs("sum_cents")] == [totals.cents as f64; 2], "Python gave a wrong answer")?;
+    ensure(
+        ["scan_cents", "sum_cents", "open_and_sum_cents"].map(theirs) == [totals.cents as f64; 3],
+        "Python gave a wrong answer",
+    )?;
     let open_and_scan = |_: &usize| scan(&Table::open(folder.join("t"))?.snapshot()?);
     let library = median_ms(0..RUNS, open_and_scan, |_, batches| Totals::of(&batches) == totals)?;
     let [sum, one_key] = queries(&lalian, folder, totals)?;
@@ -62,6 +65,7 @@ pub fn run(args: &Args) -> Result<()> {
     let lines = [
         ("Scan from Python, against the library".into(), theirs("scan"), library),
         (format!("SQL sum by city, against DuckDB {}", peer.version), sum, theirs("sum")),
+        ("The same, against DuckDB opening its file for each query".into(), sum, theirs("open_and_sum")),
         ("SQL for one key, against the sum".into(), one_key, sum),
         ("Publish to a new folder, against an export as Parquet".into(), fresh, export),
         ("Publish again, against the same".into(), again, export),
