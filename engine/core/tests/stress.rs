@@ -35,9 +35,9 @@ fn check(snapshot: &Snapshot) {
 }
 
 /// Returns how many distinct versions it saw.
-fn read_until_the_end(table: &lalian::Table, is_over: impl Fn() -> bool) -> usize {
+fn read_until_the_end(table: &lalian::Table, has_failed: impl Fn() -> bool) -> usize {
     let (mut random, mut held) = (fastrand::Rng::with_seed(1), Vec::<Snapshot>::new());
-    while held.last().is_none_or(|last| last.version() < COMMITS) && !is_over() {
+    while held.last().is_none_or(|last| last.version() < COMMITS) && !has_failed() {
         let now = table.snapshot().unwrap();
         assert!(held.last().is_none_or(|last| last.version() <= now.version()));
         check(&now);
@@ -68,7 +68,7 @@ fn no_reader_sees_a_key_twice_or_a_wrong_row() {
         }
         std::thread::scope(|scope| {
             let (table, (meet, meetings)) = (&table, sync_channel(0));
-            scope.spawn(move || {
+            let writer = scope.spawn(move || {
                 for version in 1..=COMMITS {
                     let keys = || (version % 7..KEYS).step_by(7);
                     let batch = rows(&keys().fold("k,v".to_owned(), |text, key| format!("{text} {key},{version}")));
@@ -85,14 +85,19 @@ fn no_reader_sees_a_key_twice_or_a_wrong_row() {
             });
             // Readers stop when this is dropped, so a failure elsewhere does not leave them waiting.
             let running = Arc::new(());
-            for watched in [0; 2].map(|_| Arc::downgrade(&running)) {
-                scope.spawn(move || read_until_the_end(table, || watched.strong_count() == 0));
-            }
+            let readers = [0; 2].map(|_| {
+                let watched = Arc::downgrade(&running);
+                scope.spawn(move || read_until_the_end(table, || watched.strong_count() == 0))
+            });
             let mut compactions = 0;
             while meetings.try_recv() != Err(TryRecvError::Disconnected) {
                 compactions += u64::from(table.compact_full().unwrap());
             }
+            writer.join().unwrap();
             assert!(compactions > 1);
+            for reader in readers {
+                reader.join().unwrap();
+            }
         });
         assert!(other_process.wait().unwrap().success());
     }
