@@ -15,27 +15,27 @@
 //! ```
 
 mod dated;
-mod delta;
+mod decode;
 mod describe;
 mod format;
 mod load;
-mod read;
+mod output;
+mod publish;
 mod rejects;
 mod report;
 mod typed;
-mod write;
 
-pub use crate::delta::{Publication, publish, publish_history};
+pub use crate::decode::ReadOptions;
 pub use crate::format::Format;
 pub use crate::load::{Data, Load};
-pub use crate::read::ReadOptions;
+pub use crate::output::Output;
+pub use crate::publish::{Publication, publish, publish_history};
 pub use crate::typed::{TypedFile, join_file};
-pub use crate::write::Output;
 
 /// What the command and the Python package share. They require this crate's exact version.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::describe::describe;
+    pub use crate::output::escape_controls;
     pub use crate::report::commit_rows;
-    pub use crate::write::escape_controls;
 }

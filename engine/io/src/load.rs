@@ -8,7 +8,7 @@ use lalian::{
 };
 
 use crate::dated::by_date;
-use crate::read::{Doubt, GivenRows, Input, ReadOptions, Target, expand_folders};
+use crate::decode::{Doubt, GivenRows, Input, ReadOptions, Target, expand_folders};
 use crate::rejects::Rejects;
 
 /// The rows of a [`Load`]: any collection of paths, or [`Data::rows`].

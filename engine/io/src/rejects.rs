@@ -8,7 +8,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Schema};
 use lalian::{Batches, Error, Rejection, Result};
 
-use crate::write::{Draft, JSON_TEXT};
+use crate::output::{Draft, JSON_TEXT};
 use crate::{Format, Output};
 
 const BATCH_ROWS: usize = 4096;

@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, 
 use arrow_schema::{Field, Schema};
 use lalian::{Batches, Commit, Result};
 
-use crate::write::JSON_TEXT;
+use crate::output::JSON_TEXT;
 
 const BATCH_COMMITS: usize = 4096;
 

@@ -7,7 +7,7 @@ use arrow_schema::{Field, Schema, SchemaRef};
 use lalian::internal::{find_name, no_such_column, parallel_map};
 use lalian::{Batches, ColumnType, JoinOptions, Options, Result, Snapshot, TableSpec};
 
-use crate::read::{Doubt, Input, ReadOptions, Target, expand_folders};
+use crate::decode::{Doubt, Input, ReadOptions, Target, expand_folders};
 
 /// A file, or a folder of them, with the types that a first load would give it. It can be read again and again.
 #[derive(Clone)]

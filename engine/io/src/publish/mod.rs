@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 use self::log::{Log, OURS, sync_folder};
 use self::schema::DeltaSchema;
-use crate::write::Draft;
+use crate::output::Draft;
 use crate::{Format, Output};
 
 const VECTOR_MAGIC: u32 = 1_681_511_377;
