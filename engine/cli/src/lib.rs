@@ -5,6 +5,7 @@ mod failure;
 mod info;
 mod print;
 mod progress;
+mod publish;
 mod read;
 mod report;
 mod sql;
@@ -63,7 +64,7 @@ fn dispatch(command: &Command) -> Result<(), Failure> {
         Command::Compact(args) => upkeep::compact(args),
         Command::Verify(args) => upkeep::verify(args),
         Command::Backup(args) => upkeep::backup(args),
-        Command::Publish(args) => upkeep::publish(args),
+        Command::Publish(args) => publish::publish(args),
         Command::Sql(args) => sql::sql(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

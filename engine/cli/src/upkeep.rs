@@ -1,16 +1,13 @@
 //! The commands that tend a table.
 
 use lalian::internal::quoted;
-use lalian::{Alteration, ColumnType, Error, ErrorKind, HistoryOptions, Storage};
+use lalian::{Alteration, ColumnType, Error, ErrorKind, Storage};
 
-use crate::args::{
-    AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PublishArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs,
-};
+use crate::args::{AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs};
 use crate::failure::Failure;
 use crate::print::size;
 use crate::print::{counted, say, tell};
 use crate::progress;
-use crate::read::present;
 use crate::write::commit_to;
 
 pub(crate) fn alter(args: &AlterArgs) -> Result<(), Failure> {
@@ -84,22 +81,5 @@ pub(crate) fn verify(args: &VerifyArgs) -> Result<(), Failure> {
 pub(crate) fn backup(args: &BackupArgs) -> Result<(), Failure> {
     let version = progress::options().open(&args.table)?.backup(&args.dest)?;
     say(format_args!("copied version {version} to {}", args.dest.display()));
-    Ok(())
-}
-
-pub(crate) fn publish(args: &PublishArgs) -> Result<(), Failure> {
-    let snapshot = args.snapshot.apply(&present(&args.table)?)?;
-    let done = match args.history {
-        true => lalian_io::publish_history(&snapshot, &HistoryOptions::new(), &args.dest)?,
-        false => lalian_io::publish(&snapshot, &args.dest)?,
-    };
-    let (version, rows) = (done.delta_version, counted(done.rows, "row"));
-    if !done.is_new {
-        say(format_args!("nothing has changed since Delta version {version}: {rows}"));
-        return Ok(());
-    }
-    let (linked, written) = (counted(done.linked_files, "file"), done.written_files);
-    say(format_args!("Delta version {version}: {rows}, {linked} linked, {written} written"));
-    done.reasons.iter().for_each(|reason| tell(format_args!("files were written because {reason}")));
     Ok(())
 }

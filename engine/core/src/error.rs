@@ -27,6 +27,8 @@ pub enum ErrorKind {
     TooManyChanges,
     /// A sync would delete more than its limit, as one from a file that was cut short does.
     TooManyDeletes,
+    /// A load would set aside more rows than its limit, as one whose columns were misread does.
+    TooManyRejects,
     /// The commit's time or label contradicts an earlier commit. See [`Error::rollback_version`].
     OutOfOrder,
     /// The read reaches into history that has expired.

@@ -15,6 +15,7 @@ pub(crate) use self::reads::*;
 pub(crate) use self::upkeep::*;
 pub(crate) use self::values::Types;
 pub(crate) use self::writes::*;
+use crate::publish::PublishArgs;
 
 const AFTER_HELP: &str = "\
 Example:

@@ -108,16 +108,3 @@ pub(crate) struct CompactArgs {
     #[command(flatten)]
     pub(crate) writer: WriterArgs,
 }
-
-#[derive(Args)]
-pub(crate) struct PublishArgs {
-    /// The table's directory
-    pub(crate) table: PathBuf,
-    /// The Delta table's directory. It must be empty, absent, or one that was published to
-    pub(crate) dest: PathBuf,
-    #[command(flatten)]
-    pub(crate) snapshot: SnapshotArgs,
-    /// Publish the zipper table: each version of each row, and when it was valid
-    #[arg(long)]
-    pub(crate) history: bool,
-}

@@ -1,0 +1,41 @@
+//! The command that publishes a table to Delta Lake.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lalian::HistoryOptions;
+
+use crate::args::SnapshotArgs;
+use crate::failure::Failure;
+use crate::print::{counted, say, tell};
+use crate::read::present;
+
+#[derive(Args)]
+pub(crate) struct PublishArgs {
+    /// The table's directory
+    pub(crate) table: PathBuf,
+    /// The Delta table's directory. It must be empty, absent, or one that was published to
+    pub(crate) dest: PathBuf,
+    #[command(flatten)]
+    pub(crate) snapshot: SnapshotArgs,
+    /// Publish the zipper table: each version of each row, and when it was valid
+    #[arg(long)]
+    pub(crate) history: bool,
+}
+
+pub(crate) fn publish(args: &PublishArgs) -> Result<(), Failure> {
+    let snapshot = args.snapshot.apply(&present(&args.table)?)?;
+    let done = match args.history {
+        true => lalian_io::publish_history(&snapshot, &HistoryOptions::new(), &args.dest)?,
+        false => lalian_io::publish(&snapshot, &args.dest)?,
+    };
+    let (version, rows) = (done.delta_version, counted(done.rows, "row"));
+    if !done.is_new {
+        say(format_args!("nothing has changed since Delta version {version}: {rows}"));
+        return Ok(());
+    }
+    let (linked, written) = (counted(done.linked_files, "file"), done.written_files);
+    say(format_args!("Delta version {version}: {rows}, {linked} linked, {written} written"));
+    done.reasons.iter().for_each(|reason| tell(format_args!("files were written because {reason}")));
+    Ok(())
+}
