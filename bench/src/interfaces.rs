@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use lalian::Table;
 use serde_json::Value;
 
-use crate::Result;
 use crate::command::Lalian;
 use crate::measure::{ensure, figure, markdown, median_ms, quantile, scan, scratch, timed};
-use crate::peers;
 use crate::workload::{BASE_COLUMNS, Customers, Skew, Totals};
+use crate::{Result, peers};
 
 const ROUNDS: usize = 10;
 const RUNS: usize = 15;

@@ -10,11 +10,10 @@ use lalian::arrow_array::{ArrayRef, Float64Array, Int64Array, RecordBatch, Times
 use lalian::{HistoryOptions, JoinOptions, Table};
 use lalian_io::{Format, Output, ReadOptions, join_file};
 
-use crate::Result;
 use crate::command::Lalian;
 use crate::measure::{figure, markdown, mean, median_ms, quantile, scratch};
-use crate::peers;
 use crate::workload::{BASE_COLUMNS, Customers, Skew, write_parquet};
+use crate::{Result, peers};
 
 const ROUNDS: i64 = 10;
 const DAY_MICROS: i64 = 86_400_000_000;

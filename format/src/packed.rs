@@ -130,7 +130,8 @@ fn pack(codes: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::envelope::{open, tests::test_file};
+    use crate::envelope::open;
+    use crate::envelope::tests::test_file;
 
     #[test]
     fn values_of_every_width_read_back() {

@@ -15,7 +15,6 @@ mod write;
 use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
-
 use lalian::internal::guarded;
 
 use crate::args::{Cli, Command};

@@ -5,8 +5,7 @@ use lalian::{Alteration, ColumnType, Error, ErrorKind, Storage};
 
 use crate::args::{AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs};
 use crate::failure::Failure;
-use crate::print::size;
-use crate::print::{counted, say, tell};
+use crate::print::{counted, say, size, tell};
 use crate::progress;
 use crate::write::commit_to;
 

@@ -28,67 +28,69 @@
 //! # Ok::<(), lalian::Error>(())
 //! ```
 
-mod budget;
-mod check;
-mod commit;
-mod compaction;
-mod convert;
-mod definition;
+// The layers, lowest first. Each imports only those before it, which `tests/layers.rs` checks.
 mod error;
-mod fetch;
+
 // For tests and benchmarks. Like all that is hidden, it is no part of the API.
 #[doc(hidden)]
 pub mod fs;
-mod handle;
-mod info;
+
+mod runtime;
+
 mod kernel;
-pub mod limits;
-mod mode;
-mod names;
-mod options;
-mod pipeline;
-mod progress;
-mod read;
+
+mod values;
+
 mod schema;
-mod slices;
-mod spec;
+
 mod storage;
-pub mod store;
-mod table;
-mod text;
-mod timeline;
-mod upkeep;
-mod value;
-mod widen;
+
+mod events;
+
+mod read;
+
+mod compaction;
+
 mod write;
 
+mod upkeep;
+
+mod table;
+
+pub mod store;
+
+pub mod limits;
+
+pub use arrow_array;
+pub use arrow_schema;
 pub use lalian_format::ColumnType;
 pub use lalian_format::commits::Operation;
 pub use lalian_format::definition::Mode;
-pub use {arrow_array, arrow_schema};
 
-pub use crate::commit::Commit;
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::info::Storage;
-pub use crate::options::Options;
-pub use crate::progress::Progress;
-pub use crate::read::{Batches, Comparison, HistoryOptions, JoinOptions, Part, ScanOptions, Snapshot};
+pub use crate::read::{
+    Batches, CellChange, ColumnChanges, Commit, HistoryOptions, JoinOptions, Part, ScanOptions, Snapshot,
+};
+pub use crate::runtime::options::Options;
+pub use crate::runtime::progress::Progress;
 pub use crate::schema::TableSchema;
-pub use crate::spec::TableSpec;
+pub use crate::schema::spec::TableSpec;
 pub use crate::store::Store;
-pub use crate::table::Table;
+pub use crate::table::{Storage, Table};
 pub use crate::upkeep::alter::Alteration;
 pub use crate::upkeep::verify::Verification;
-pub use crate::value::Value;
-pub use crate::write::{CellChange, ColumnChanges, ImportOptions, IntoRows, Rejection, Rows, WriteOptions};
+pub use crate::values::filter::Comparison;
+pub use crate::values::rows::{IntoRows, Rows};
+pub use crate::values::value::Value;
+pub use crate::write::{ImportOptions, Rejection, WriteOptions};
 
 /// What the other crates of Lalian share with this one. They require its exact version.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::names::{find_name, no_such_column, quoted};
-    pub use crate::pipeline::{flatten, guarded, map as parallel_map};
+    pub use crate::error::names::{find_name, no_such_column, quoted};
     pub use crate::read::files::{SeenSegment, seen_segments, table_id};
-    pub use crate::text::{Printer, time_type, write_json_string};
-    pub use crate::widen::common_type;
+    pub use crate::runtime::pipeline::{flatten, guarded, map as parallel_map};
+    pub use crate::schema::widen::common_type;
+    pub use crate::values::text::{Printer, time_type, write_json_string};
     pub use crate::write::commit::check_sync_limits;
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 
-use crate::pipeline::guarded;
+use crate::runtime::pipeline::guarded;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone)]

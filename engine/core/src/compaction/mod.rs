@@ -29,12 +29,12 @@ use self::policy::Job;
 use self::relocate::Relocated;
 use self::rewrite::{Ends, Rewrite};
 use crate::Result;
+use crate::events::timeline::{RowSet, segments_where};
 use crate::storage::directory::Drafts;
 use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::state::{Base, State};
 use crate::storage::writer::Turn;
-use crate::timeline::{RowSet, segments_where};
 
 /// Runs the job that `pick` finds, if any, and returns whether there was one. `stop` abandons it.
 pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>, stop: &AtomicBool) -> Result<bool> {

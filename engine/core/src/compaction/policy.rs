@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::budget::{Budget, Size};
+use crate::runtime::budget::{Budget, Size};
 use crate::storage::segment::Segment;
 use crate::storage::state::Base;
 

@@ -8,15 +8,17 @@ use lalian_format::{Version, fingerprint};
 
 use super::groups::{Groups, lifetime};
 use super::policy::history_group_rows;
-use crate::budget::Size;
-use crate::fetch::Fetched;
-use crate::slices::{KeyRange, Slicer};
+use crate::events::fetch::Fetched;
+use crate::events::slices::Slicer;
+use crate::events::timeline::{Event, RowSet, Timelines, close};
+use crate::kernel::key_range::KeyRange;
+use crate::runtime::budget::Size;
+use crate::runtime::pipeline;
 use crate::storage::directory::Drafts;
 use crate::storage::shared::Shared;
 use crate::storage::sink::Sink;
 use crate::storage::state::Base;
-use crate::timeline::{Event, RowSet, Timelines, close};
-use crate::{Error, Result, pipeline};
+use crate::{Error, Result};
 
 const MOST_HISTORY_GROUPS: u64 = 48;
 const SAMPLED_SLICES: usize = 3;

@@ -13,13 +13,14 @@ use lalian_format::key::KeysBuilder;
 
 use super::batches::{Batches, batch};
 use super::snapshot::Snapshot;
-use crate::fetch::{gather, identical};
+use crate::events::fetch::{gather, identical};
+use crate::events::timeline::{Event, Sight, Timelines, segments_where, supersedes};
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::distinct_keys;
-use crate::slices::KeyRange;
-use crate::storage::delta::Keys;
+use crate::runtime::pipeline;
+use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
-use crate::timeline::{Event, Sight, Timelines, segments_where, supersedes};
-use crate::{Error, Result, TableSchema, pipeline};
+use crate::{Error, Result, TableSchema};
 
 /// A key's row before and after. At least one is there, and they are not identical.
 #[derive(Debug, Clone, Copy)]

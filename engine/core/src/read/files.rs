@@ -10,11 +10,12 @@ use roaring::RoaringBitmap;
 use super::batches::{Batches, batch};
 use super::snapshot::Snapshot;
 use super::visible::pieces;
-use crate::slices::KeyRange;
-use crate::storage::delta::Keys;
+use crate::Result;
+use crate::kernel::key_range::KeyRange;
+use crate::runtime::pipeline;
+use crate::storage::memtable::Keys;
 use crate::storage::segment::Segment;
 use crate::storage::state::Base;
-use crate::{Result, pipeline};
 
 /// What tells a table, and its backups, from every other.
 pub fn table_id(snapshot: &Snapshot) -> u64 {

@@ -7,15 +7,16 @@ use arrow_schema::{DataType, Field, SchemaRef};
 use lalian_format::{Position, Version};
 
 use super::batches::{Batches, batch};
-use super::filter::{Comparison, Condition};
+use super::filter::Condition;
 use super::part::Part;
 use super::shape::Shape;
 use super::snapshot::Snapshot;
-use crate::fetch::identical;
-use crate::storage::delta::Keys;
+use crate::events::fetch::identical;
+use crate::events::timeline::{Event, Sight, Timelines, segments_where};
+use crate::runtime::pipeline;
+use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
-use crate::timeline::{Event, Sight, Timelines, segments_where};
-use crate::{Error, Result, Value, pipeline};
+use crate::{Comparison, Error, Result, Value};
 
 /// Which part of the history to give.
 #[derive(Debug, Clone, Default)]

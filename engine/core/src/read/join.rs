@@ -17,16 +17,18 @@ use lalian_format::{Position, key};
 use super::batches::{Batches, batch};
 use super::shape::row_id;
 use super::snapshot::Snapshot;
-use crate::definition::column_type;
-use crate::fetch::Fetched;
+use crate::error::names::{find_name, no_such_column, quoted};
+use crate::events::fetch::Fetched;
+use crate::events::slices::Slicer;
+use crate::events::timeline::Timelines;
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::{Slot, compare_keys, order};
 use crate::kernel::select::{self, pick_bytes};
-use crate::names::{find_name, no_such_column, quoted};
-use crate::slices::{KeyRange, Slicer};
-use crate::storage::delta::Keys;
+use crate::runtime::pipeline;
+use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
-use crate::timeline::Timelines;
-use crate::{ColumnType, Error, Result, Rows, TableSchema, Value, pipeline};
+use crate::values::convert::column_type;
+use crate::{ColumnType, Error, Result, Rows, TableSchema, Value};
 
 /// What the sorted keys, times and places of one fact take.
 const BOOKKEEPING_BYTES: usize = 48;
@@ -244,9 +246,9 @@ impl Join {
     fn run(self: Arc<Self>, round: Vec<Prepared>) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
         let (budget, round) = (self.snapshot.budget, Arc::new(round));
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
-        round
-            .iter()
-            .for_each(|batch| slicer.add_keys(&batch.keys, crate::budget::Size { rows: batch.keys.len(), bytes: 0 }));
+        round.iter().for_each(|batch| {
+            slicer.add_keys(&batch.keys, crate::runtime::budget::Size { rows: batch.keys.len(), bytes: 0 })
+        });
         slicer.add_segments(self.segments.iter().map(|&place| &self.base.segments[place as usize]))?;
         // Source 0 is a row of NULLs, for the facts that match nothing.
         let mut sources = vec![

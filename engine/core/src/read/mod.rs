@@ -2,20 +2,23 @@
 
 mod batches;
 pub(crate) mod changes;
+mod commit;
 pub(crate) mod files;
 pub(crate) mod filter;
 pub(crate) mod history;
 mod join;
 mod part;
+pub(crate) mod profile;
 mod scan;
 mod shape;
 mod snapshot;
 mod visible;
 
 pub use self::batches::Batches;
-pub use self::filter::Comparison;
+pub use self::commit::Commit;
 pub use self::history::HistoryOptions;
 pub use self::join::JoinOptions;
 pub use self::part::Part;
+pub use self::profile::{CellChange, ColumnChanges};
 pub use self::scan::ScanOptions;
 pub use self::snapshot::Snapshot;

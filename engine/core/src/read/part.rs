@@ -1,7 +1,7 @@
 //! Splits a read, for engines that run their own tasks.
 
 use super::snapshot::Snapshot;
-use crate::slices::KeyRange;
+use crate::kernel::key_range::KeyRange;
 use crate::{Error, Result};
 
 /// A range of keys. The parts that [`Snapshot::split`] gives cover every key once, in any snapshot of the table.

@@ -7,18 +7,20 @@ use arrow_schema::SchemaRef;
 use lalian_format::RowId;
 
 use super::batches::{Batches, batch};
-use super::filter::{self, Comparison, Condition, Filter};
+use super::filter::{self, Condition};
 use super::part::Part;
 use super::snapshot::Snapshot;
 use super::visible::{Piece, pieces};
-use crate::fetch::gather;
+use crate::events::fetch::gather;
+use crate::events::timeline::Sight;
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::{Slot, order};
 use crate::kernel::select::pick_bytes;
-use crate::slices::KeyRange;
-use crate::storage::delta::Keys;
+use crate::runtime::pipeline;
+use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
-use crate::timeline::Sight;
-use crate::{Result, TableSchema, Value, pipeline};
+use crate::values::filter::Filter;
+use crate::{Comparison, Result, TableSchema, Value};
 
 /// Which rows and columns a scan gives, and in what order.
 #[derive(Debug, Clone, Default)]

@@ -9,14 +9,14 @@ use lalian_format::Position;
 use twox_hash::XxHash3_128;
 
 use super::batches::batch;
-use super::filter::Filter;
 use super::history::{HistoryOptions, Interval};
-use crate::definition::column_type;
-use crate::fetch::gather;
+use crate::error::names::{find_name, no_such_column, quoted};
+use crate::events::fetch::gather;
+use crate::events::timeline::Timelines;
 use crate::kernel::select;
-use crate::names::{find_name, no_such_column, quoted};
 use crate::storage::state::Base;
-use crate::timeline::Timelines;
+use crate::values::convert::column_type;
+use crate::values::filter::Filter;
 use crate::{Error, Result, TableSchema};
 
 /// The id of the row version of `key` that starts at `start`. It must never change, since people store it.

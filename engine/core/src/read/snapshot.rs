@@ -4,12 +4,13 @@ use arrow_array::RecordBatch;
 use lalian_format::{Position, Version};
 
 use super::batches::batch;
-use crate::budget::Budget;
-use crate::fetch::gather;
-use crate::slices::{KeyRange, Slicer};
-use crate::storage::delta::Keys;
+use crate::events::fetch::gather;
+use crate::events::slices::Slicer;
+use crate::events::timeline::{Event, Sight};
+use crate::kernel::key_range::KeyRange;
+use crate::runtime::budget::Budget;
+use crate::storage::memtable::Keys;
 use crate::storage::state::{Base, State};
-use crate::timeline::{Event, Sight};
 use crate::{Commit, Error, ErrorKind, Result, TableSchema, Value};
 
 /// A table as it was at one moment. No later write or compaction changes what it reads.

@@ -6,9 +6,9 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use lalian_format::RowId;
 
 use crate::Result;
-use crate::slices::KeyRange;
+use crate::events::timeline::{Event, Sight, Timelines, hashes, probe};
+use crate::kernel::key_range::KeyRange;
 use crate::storage::state::Base;
-use crate::timeline::{Event, Sight, Timelines, hashes, probe};
 
 /// Some rows of one segment, and which of them are seen.
 pub(crate) struct Piece {

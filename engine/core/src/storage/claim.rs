@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::directory::{Directory, FileName};
 use super::recover::{has_lost_its_manifest, missing_manifest};
-use crate::names::quoted;
+use crate::error::names::quoted;
 use crate::{Error, ErrorKind, Options, Result};
 
 pub(super) fn wait_for_lock(

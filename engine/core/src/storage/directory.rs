@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::cache::PageCache;
 use crate::fs::{Filesystem, FollowedFile, WritableFile};
+use crate::runtime::lazy::get_or_try_init;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -181,15 +182,6 @@ impl LazyFile {
 
     pub(crate) fn bytes(&self) -> Result<&Bytes> {
         get_or_try_init(&self.bytes, || self.directory.map(self.name))
-    }
-}
-
-/// Keeps no error, so that a passing failure of the disk is not remembered.
-#[inline]
-pub(crate) fn get_or_try_init<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(made) => Ok(made),
-        None => make().map(|made| cell.get_or_init(|| made)),
     }
 }
 

@@ -6,7 +6,8 @@ use lalian_format::commits::{CommitList, CommitListMeta, CommitListWriter, Commi
 use lalian_format::{FileId, Position, Version};
 use parking_lot::RwLock;
 
-use super::directory::{Directory, Drafts, FileName, LazyFile, get_or_try_init};
+use super::directory::{Directory, Drafts, FileName, LazyFile};
+use crate::runtime::lazy::get_or_try_init;
 use crate::{Error, Result};
 
 #[derive(Debug)]

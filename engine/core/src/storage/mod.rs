@@ -2,10 +2,10 @@
 
 pub(crate) mod cache;
 mod claim;
-pub(crate) mod delta;
 pub(crate) mod directory;
 pub(crate) mod ledger;
 pub(crate) mod log;
+pub(crate) mod memtable;
 pub(crate) mod recover;
 pub(crate) mod segment;
 pub(crate) mod shared;

@@ -12,11 +12,12 @@ use lalian_format::segment::{PageBounds, SegmentData, SegmentMeta, StoredRows, e
 use lalian_format::{FileId, RowId, RowsetId, Version};
 
 use super::cache::CachedPages;
-use super::directory::{Directory, FileName, LazyFile, get_or_try_init};
-use crate::convert::convert;
+use super::directory::{Directory, FileName, LazyFile};
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
-use crate::slices::KeyRange;
+use crate::runtime::lazy::get_or_try_init;
+use crate::values::convert::convert;
 use crate::{ColumnType, Error, Result, TableSchema};
 
 /// A whole number of pages.

@@ -13,7 +13,7 @@ use super::directory::Directory;
 use super::recover::{self, Follower, until_settled};
 use super::state::State;
 use super::writer::{Turn, Writer};
-use crate::budget::Budget;
+use crate::runtime::budget::Budget;
 use crate::{Error, Options, Result, TableSchema};
 
 pub(crate) struct Shared {

@@ -7,8 +7,8 @@ use lalian_format::{FileId, RowsetId};
 
 use super::directory::{Drafts, FileName};
 use super::shared::Shared;
-use crate::budget::Size;
-use crate::pipeline::Queue;
+use crate::runtime::budget::Size;
+use crate::runtime::pipeline::Queue;
 use crate::{Result, TableSchema};
 
 struct Task {

@@ -11,10 +11,11 @@ use lalian_format::marks::{Marks, NewMarks};
 use lalian_format::segment::SegmentMeta;
 use lalian_format::{FileId, Position, Version};
 
-use super::delta::Delta;
-use super::directory::{Directory, FileName, get_or_try_init};
+use super::directory::{Directory, FileName};
 use super::ledger::Ledger;
+use super::memtable::Delta;
 use super::segment::Segment;
+use crate::runtime::lazy::get_or_try_init;
 use crate::{Error, Operation, Result, TableSchema};
 
 /// The part of a state that a small commit leaves alone.

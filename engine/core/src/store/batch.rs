@@ -73,7 +73,7 @@ fn check(schema: &TableSchema, writes: &[Write]) -> Result<usize> {
                 )));
             }
             if *schema.ty(place) == ColumnType::String && std::str::from_utf8(bytes).is_err() {
-                let key = crate::names::quoted(&String::from_utf8_lossy(key));
+                let key = crate::error::names::quoted(&String::from_utf8_lossy(key));
                 return Err(Error::invalid(format_args!(
                     "this store holds text, and the {what} of {key} is not UTF-8"
                 )));

@@ -58,6 +58,13 @@ impl TryFrom<Table> for Store {
     }
 }
 
+impl Options {
+    /// Opens the key-value store in the directory `path`.
+    pub fn open_store(&self, path: impl AsRef<Path>) -> Result<Store> {
+        Store::try_from(self.open(path)?)
+    }
+}
+
 impl Store {
     /// Opens an existing store.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {

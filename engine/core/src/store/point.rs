@@ -4,9 +4,9 @@ use arrow_array::cast::AsArray;
 use lalian_format::inline::{Cell, InlineEvent, take_cell};
 use lalian_format::{Version, fingerprint, key};
 
-use crate::fetch;
+use crate::events::fetch;
+use crate::events::timeline::{Event, Sight};
 use crate::storage::state::{Base, State};
-use crate::timeline::{Event, Sight};
 use crate::{ColumnType, Error, Result, TableSchema};
 
 pub(super) const KEY: usize = 0;

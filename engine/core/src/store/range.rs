@@ -7,10 +7,10 @@ use std::sync::Arc;
 use super::point::{self, VALUE, encode_key};
 use super::snapshot::StoreSnapshot;
 use crate::Result;
-use crate::slices::KeyRange;
-use crate::storage::delta::Keys;
+use crate::events::timeline::{Event, Timelines};
+use crate::kernel::key_range::KeyRange;
+use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
-use crate::timeline::{Event, Timelines};
 
 const FIRST_STEP_ROWS: u32 = 16;
 const LONGEST_STEP_ROWS: u32 = 4096;

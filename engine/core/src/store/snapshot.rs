@@ -5,10 +5,10 @@ use arrow_array::BinaryArray;
 
 use super::point::{self, VALUE};
 use super::range::{self, Entries};
-use crate::storage::delta::Keys;
+use crate::events::timeline::{Sight, Timelines};
+use crate::storage::memtable::Keys;
 use crate::storage::writer::Turn;
-use crate::text::system_time;
-use crate::timeline::{Sight, Timelines};
+use crate::values::text::system_time;
 use crate::{Commit, Result, Snapshot, Value};
 
 /// A store as it was at one moment. No later write changes what it reads. Cloning is cheap.

@@ -5,8 +5,8 @@ use super::batch::{self, Write};
 use super::point::encode_key;
 use super::range::{self, Entries, Entry};
 use super::{Store, StoreSnapshot};
-use crate::names::quoted;
-use crate::slices::KeyRange;
+use crate::error::names::quoted;
+use crate::kernel::key_range::KeyRange;
 use crate::{Commit, Error, ErrorKind, Result, WriteOptions};
 
 /// Reads from one snapshot, and writes that commit together or not at all. Reads see the transaction's own writes.

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::point::{self, KEY, VALUE};
 use crate::read::changes::Change as StoredChange;
+use crate::runtime::pipeline;
 use crate::storage::shared::Shared;
 use crate::storage::state::Base;
-use crate::{Commit, Result, Snapshot, pipeline};
+use crate::{Commit, Result, Snapshot};
 
 /// How one commit changed one key.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -4,13 +4,15 @@ use lalian_format::definition::Definition;
 use lalian_format::log::Record;
 
 use crate::compaction::rewrite_for_mode;
-use crate::definition::{add_column, check_new_name, ignored_ids, validated};
-use crate::names::{list_names, quoted};
+use crate::error::names::{list_names, quoted};
+use crate::schema::check;
+use crate::schema::definition::{add_column, check_new_name, ignored_ids, validated};
+use crate::schema::widen::widen_column;
 use crate::storage::directory::Drafts;
 use crate::storage::writer::Turn;
-use crate::widen::{check_stored_values, widen_column};
 use crate::write::commit::base_to_build_on;
-use crate::{ColumnType, Commit, Error, Mode, Operation, Result, TableSchema, WriteOptions, check};
+use crate::write::widening::check_stored_values;
+use crate::{ColumnType, Commit, Error, Mode, Operation, Result, TableSchema, WriteOptions};
 
 /// What [`Table::alter`](crate::Table::alter) changes: renames first, then drops, additions and widenings.
 #[derive(Debug, Clone, Default)]

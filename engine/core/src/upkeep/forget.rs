@@ -8,14 +8,15 @@ use lalian_format::segment::Layout;
 use lalian_format::{Position, Version};
 
 use crate::compaction::rewrite::{Ends, Rewrite};
+use crate::events::timeline::{Event, RowSet, Sight, Timelines, segments_where};
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
-use crate::slices::KeyRange;
+use crate::runtime::pipeline;
 use crate::storage::directory::Drafts;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
-use crate::timeline::{Event, RowSet, Sight, Timelines, segments_where};
 use crate::write::commit::base_to_build_on;
-use crate::{Commit, Error, Operation, Result, Snapshot, Value, WriteOptions, pipeline};
+use crate::{Commit, Error, Operation, Result, Snapshot, Value, WriteOptions};
 
 /// What a horizon frees among some keys.
 #[derive(Default)]

@@ -11,15 +11,16 @@ use lalian_format::manifest::Void;
 use lalian_format::segment::StoredRows;
 use lalian_format::{Position, Version, fingerprint};
 
-use crate::fetch::{Fetched, identical};
+use crate::events::fetch::{Fetched, identical};
+use crate::events::timeline::{Event, Sight, segments_where};
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::read::changes::{writers_of, written_timelines};
-use crate::slices::KeyRange;
+use crate::runtime::pipeline;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
-use crate::timeline::{Event, Sight, segments_where};
 use crate::write::commit::{Plan, base_to_build_on, carry_out};
-use crate::{Commit, Error, Operation, Result, Snapshot, WriteOptions, pipeline};
+use crate::{Commit, Error, Operation, Result, Snapshot, WriteOptions};
 
 pub(crate) fn rollback(turn: &mut Turn, target: Version, options: &WriteOptions) -> Result<Commit> {
     let now = Snapshot::new(turn.state().clone(), turn.shared.budget);

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use lalian_format::{Version, fingerprint};
 
-use crate::slices::KeyRange;
-use crate::storage::delta::Keys;
+use crate::events::timeline::{Event, Timelines, segments_where};
+use crate::kernel::key_range::KeyRange;
+use crate::runtime::pipeline;
 use crate::storage::directory::FileName;
+use crate::storage::memtable::Keys;
 use crate::storage::recover::{self, until_settled};
 use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::state::{Base, State};
-use crate::timeline::{Event, Timelines, segments_where};
-use crate::{Error, ErrorKind, Result, Snapshot, pipeline};
+use crate::{Error, ErrorKind, Result, Snapshot};
 
 /// What [`Table::verify`](crate::Table::verify) found.
 #[derive(Debug, Clone)]

@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, NullAr
 use lalian_format::Position;
 use lalian_format::segment::array_bytes;
 
-use crate::budget::Size;
+use crate::runtime::budget::Size;
 use crate::{Result, TableSchema};
 
 /// In place of a delete flag: a row of a sync that was set aside, and is here so that its key is not deleted.

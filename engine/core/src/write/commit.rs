@@ -8,18 +8,18 @@ use lalian_format::log::Record;
 use lalian_format::marks::NewMarks;
 use lalian_format::segment::Layout;
 
-use super::Profile;
 pub(crate) use super::plan::Plan;
 use crate::compaction::flush::flush_in_turn;
 use crate::compaction::rewrite_marked;
-use crate::names::quoted;
-use crate::slices::KeyRange;
-use crate::storage::delta::Keys;
+use crate::error::names::quoted;
+use crate::events::timeline::RowSet;
+use crate::kernel::key_range::KeyRange;
+use crate::read::profile::Profile;
 use crate::storage::directory::Drafts;
+use crate::storage::memtable::Keys;
 use crate::storage::sink::Sink;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
-use crate::timeline::RowSet;
 use crate::{Commit, Error, ErrorKind, Operation, Result, WriteOptions};
 
 /// The whole table as segments. Marks can go only on those on disk, so all but a dry run flush the delta store first.

@@ -4,11 +4,11 @@ use arrow_array::{ArrayRef, new_null_array};
 
 use super::chunk::Chunk;
 use crate::Result;
-use crate::fetch::Fetched;
+use crate::events::fetch::Fetched;
+use crate::events::timeline::Event;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
 use crate::storage::state::Base;
-use crate::timeline::Event;
 
 /// What is in force where an input row applies.
 #[derive(Debug, Clone, Copy)]

@@ -7,10 +7,10 @@ use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use lalian_format::commits::CommitRecord;
 
-use super::rows::Origin;
-use crate::check::Check;
-use crate::names::quoted;
-use crate::text::print_value;
+use crate::error::names::quoted;
+use crate::schema::check::Check;
+use crate::values::rows::Origin;
+use crate::values::text::print_value;
 use crate::{Error, ErrorKind, Result, TableSchema, WriteOptions};
 
 /// An input row that was set aside. See [`WriteOptions::on_reject`].

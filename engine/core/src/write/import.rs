@@ -16,19 +16,21 @@ use super::intake::{Intake, Origins};
 use super::load::sort_input;
 use super::options::MOST_MICROS_AHEAD;
 use super::plan::by_position;
-use super::rows::Rows;
-use crate::convert::convert;
+use crate::error::names::{find_name, no_such_column, quoted};
+use crate::events::slices::Slicer;
 use crate::kernel::compare::mark_differences;
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
-use crate::names::{find_name, no_such_column, quoted};
-use crate::slices::{KeyRange, Slicer};
+use crate::runtime::pipeline;
 use crate::storage::directory::Drafts;
 use crate::storage::sink::Sink;
 use crate::storage::writer::Turn;
-use crate::text::MICROS_PER_DAY;
-use crate::value::describe_misfit;
-use crate::{ColumnType, Commit, Error, ErrorKind, Operation, Result, TableSchema, Value, WriteOptions, pipeline};
+use crate::values::convert::convert;
+use crate::values::rows::Rows;
+use crate::values::text::MICROS_PER_DAY;
+use crate::values::value::describe_misfit;
+use crate::{ColumnType, Commit, Error, ErrorKind, Operation, Result, TableSchema, Value, WriteOptions};
 
 /// How to read the intervals of a zipper table. See [`Table::import`](crate::Table::import).
 #[derive(Debug, Clone)]

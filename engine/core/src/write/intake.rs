@@ -10,13 +10,13 @@ use lalian_format::segment::array_bytes;
 use super::chunk::{Chunk, KEPT};
 use super::findings::{Faults, Findings, Rejection};
 use super::options::MOST_MICROS_AHEAD;
-use super::rows::{Origin, Rows};
-use crate::check::Check;
-use crate::convert::convert;
+use crate::error::names::{did_you_mean, list_names, quoted};
 use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
-use crate::names::{did_you_mean, list_names, quoted};
-use crate::text::print_value;
-use crate::value::describe_misfit;
+use crate::schema::check::Check;
+use crate::values::convert::convert;
+use crate::values::rows::{Origin, Rows};
+use crate::values::text::print_value;
+use crate::values::value::describe_misfit;
 use crate::{Error, ErrorKind, Operation, Result, TableSchema};
 
 /// A place in the input is the number of its origin above these bits, and its line or row in them.

@@ -10,17 +10,20 @@ use super::commit::{base_to_build_on, carry_out, commit_small};
 use super::findings::Findings;
 use super::intake::{Intake, Origins};
 use super::plan::{Planner, replaces_all};
-use super::rows::{Numbers, Rows};
 use super::sort::{Runs, Sorter, sort};
-use crate::budget::Size;
+use super::widening::check_stored_values;
+use crate::events::slices::Slicer;
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::select;
-use crate::slices::{KeyRange, Slicer};
-use crate::storage::delta::Keys;
+use crate::runtime::budget::Size;
+use crate::runtime::pipeline;
+use crate::schema::widen::evolve;
+use crate::storage::memtable::Keys;
 use crate::storage::shared::Shared;
 use crate::storage::state::Base;
 use crate::storage::writer::Turn;
-use crate::widen::{check_stored_values, evolve};
-use crate::{Commit, Error, Operation, Result, WriteOptions, pipeline};
+use crate::values::rows::{Numbers, Rows};
+use crate::{Commit, Error, Operation, Result, WriteOptions};
 
 /// A load no larger goes to the log and the delta store, and makes no file.
 const LARGEST_SMALL_COMMIT: Size = Size { rows: 1000, bytes: 256 << 10 };

@@ -10,14 +10,11 @@ pub(crate) mod load;
 mod options;
 mod plan;
 mod profile;
-mod rows;
 mod sort;
 mod spill;
 mod unchanged;
+pub(crate) mod widening;
 
 pub use self::findings::Rejection;
 pub use self::import::ImportOptions;
 pub use self::options::WriteOptions;
-pub(crate) use self::profile::Profile;
-pub use self::profile::{CellChange, ColumnChanges};
-pub use self::rows::{IntoRows, Rows};

@@ -1,11 +1,11 @@
 use lalian_format::commits::{CommitRecord, Counts};
 use lalian_format::{Position, Version};
 
-use crate::definition::column_type;
-use crate::names::quoted;
-use crate::progress::Callback;
+use crate::error::names::quoted;
+use crate::runtime::progress::Callback;
 use crate::storage::state::State;
-use crate::text::{MICROS_PER_DAY, now_micros};
+use crate::values::convert::column_type;
+use crate::values::text::{MICROS_PER_DAY, now_micros};
 use crate::{ColumnType, Commit, Error, Operation, Rejection, Result, Rows, Value};
 
 /// How far ahead of the clock a time may lie. A mistyped year would otherwise block every later write.

@@ -9,20 +9,20 @@ use lalian_format::index::Stamp;
 use lalian_format::segment::StoredRows;
 use lalian_format::{Position, Version, fingerprint};
 
-use super::Profile;
 use super::chunk::{Chunk, KEPT};
 use super::fill::{InForce, fill};
 use super::findings::{Faults, Findings, Rejection};
 use super::intake::Origins;
 use super::sort::Ordered;
 use super::unchanged::keys_in_doubt;
-use crate::fetch::{self, Fetched};
+use crate::events::fetch::{self, Fetched};
+use crate::events::timeline::{Event, Sight, Timelines, segments_where};
 use crate::kernel::compare::mark_differences;
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::{Slot, compare_keys, order};
 use crate::kernel::select;
-use crate::slices::KeyRange;
+use crate::read::profile::Profile;
 use crate::storage::state::Base;
-use crate::timeline::{Event, Sight, Timelines, segments_where};
 use crate::{Error, Operation, Result, WriteOptions};
 
 /// The updates of a slice that are compared column by column, unless it is a dry run.

@@ -8,12 +8,14 @@ use arrow_array::BinaryArray;
 
 use super::chunk::Chunk;
 use super::spill::spill;
-use crate::budget::Size;
+use crate::events::slices::Slicer;
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::{Order, Slot, distinct_keys, order};
 use crate::kernel::select;
-use crate::slices::{KeyRange, Slicer};
+use crate::runtime::budget::Size;
+use crate::runtime::pipeline;
 use crate::storage::shared::Shared;
-use crate::{Result, TableSchema, pipeline};
+use crate::{Result, TableSchema};
 
 const FEWEST_ROWS_FROM_A_RUN: usize = 128;
 

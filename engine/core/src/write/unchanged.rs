@@ -3,11 +3,11 @@
 
 use super::sort::Ordered;
 use crate::Result;
-use crate::fetch::Fetched;
+use crate::events::fetch::Fetched;
+use crate::events::timeline::Event;
 use crate::kernel::compare::rows_differ;
 use crate::kernel::order::Slot;
 use crate::storage::state::Base;
-use crate::timeline::Event;
 
 const NO_KEY: u32 = u32::MAX;
 

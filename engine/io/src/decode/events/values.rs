@@ -4,7 +4,6 @@ use std::fmt::Write;
 
 use arrow_array::{Array, Date32Array, Decimal128Array, Time64MicrosecondArray, TimestampMicrosecondArray};
 use arrow_cast::base64::{BASE64_STANDARD, Engine};
-
 use lalian::internal::{Printer, quoted};
 
 use super::Read;

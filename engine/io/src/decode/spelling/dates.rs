@@ -1,8 +1,7 @@
 //! Dates and times as people spell them.
 
-use lalian::internal::time_type;
-
 use jiff::fmt::strtime::BrokenDownTime;
+use lalian::internal::time_type;
 
 const MONTHS: [&str; 12] = [
     "january",

@@ -1,3 +1,9 @@
+//! The handle that programs use: it takes turns with the writer, and runs the background threads.
+
+pub(crate) mod handle;
+mod info;
+mod open;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -6,18 +12,19 @@ use std::time::Duration;
 use arrow_array::RecordBatch;
 use lalian_format::Version;
 
+pub use self::info::Storage;
 use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush};
 use crate::compaction::{compact_once, policy};
-use crate::handle::Handle;
 use crate::storage::shared::Shared;
 use crate::storage::writer::Turn;
+use crate::table::handle::Handle;
 use crate::upkeep::{alter, forget, rollback, verify};
 use crate::write::import;
 use crate::write::load::load;
 use crate::{
-    Alteration, Commit, IntoRows, Operation, Options, Result, Snapshot, TableSchema, TableSpec, Value, WriteOptions,
+    Alteration, Commit, ImportOptions, IntoRows, Operation, Options, Result, ScanOptions, Snapshot, TableSchema,
+    TableSpec, Value, Verification, WriteOptions,
 };
-use crate::{ImportOptions, ScanOptions, Verification};
 
 /// A handle to a table: a directory of rows with a primary key, and every version that they ever had.
 ///

@@ -2,10 +2,12 @@ use arrow_schema::Schema;
 use lalian_format::FieldId;
 use lalian_format::definition::Definition;
 
-use crate::definition::{add_column, column_type, ignored_ids, place_once_named, validated};
-use crate::names::{find_name, list_names, no_such_column, quoted};
-use crate::text::Zone;
-use crate::{ColumnType, Error, Mode, Result, TableSchema, check};
+use crate::error::names::{find_name, list_names, no_such_column, quoted};
+use crate::schema::check;
+use crate::schema::definition::{add_column, ignored_ids, place_once_named, validated};
+use crate::values::convert::column_type;
+use crate::values::text::Zone;
+use crate::{ColumnType, Error, Mode, Result, TableSchema};
 
 /// Describes a table to be created.
 ///

@@ -2,8 +2,8 @@ use std::time::SystemTime;
 
 use lalian_format::commits::CommitRecord;
 
-use crate::text::system_time;
-use crate::write::Profile;
+use crate::read::profile::Profile;
+use crate::values::text::system_time;
 use crate::{ColumnChanges, Operation};
 
 /// What one commit did: the report of a write, and an entry of the log.

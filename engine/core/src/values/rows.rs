@@ -6,11 +6,10 @@ use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::ScalarBuffer;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 
-use crate::convert::convert;
-use crate::definition::column_type;
-use crate::names::{find_name, no_such_column, quoted};
-use crate::text::Zone;
-use crate::value::describe_misfit;
+use crate::error::names::{find_name, no_such_column, quoted};
+use crate::values::convert::{column_type, convert};
+use crate::values::text::Zone;
+use crate::values::value::describe_misfit;
 use crate::{Error, ErrorKind, Result};
 
 /// A batch of input, with what Arrow has no place for: which rows are deletes, and where they came from.

@@ -11,7 +11,8 @@ use arrow_array::{Array, ArrayRef, ListArray, StructArray, new_null_array};
 use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
-use crate::text::{MICROS_PER_DAY, Parsed, Zone, parse, print_all};
+use crate::error::names::quoted;
+use crate::values::text::{MICROS_PER_DAY, Parsed, Zone, parse, print_all};
 use crate::{ColumnType, Error, Result};
 
 pub(crate) fn convert(column: &ArrayRef, ty: &ColumnType, zone: &Zone) -> Result<Parsed> {
@@ -156,4 +157,11 @@ fn one_zero_and_nan<T: ArrowPrimitiveType<Native: Into<f64>>>(column: ArrayRef, 
         0.0 => T::Native::default(),
         _ => value,
     }))
+}
+
+pub(crate) fn column_type(field: &arrow_schema::Field) -> Result<ColumnType> {
+    ColumnType::from_arrow(field.data_type()).ok_or_else(|| {
+        let (name, data_type) = (quoted(field.name()), field.data_type());
+        Error::invalid(format_args!("column {name} has the Arrow type {data_type}, which a table cannot hold"))
+    })
 }

@@ -1,11 +1,10 @@
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::budget::{Budget, Size};
 use crate::fs::{Disk, Filesystem};
-use crate::progress::{Callback, OnProgress};
-use crate::{Error, ErrorKind, Progress, Result, Store, Table, TableSpec};
+use crate::runtime::budget::{Budget, Size};
+use crate::runtime::progress::{Callback, OnProgress};
+use crate::{Progress, Result};
 
 /// How a handle to a table uses the machine. None of it is stored with the table.
 ///
@@ -72,7 +71,7 @@ impl Options {
         self
     }
 
-    /// Whether a background thread compacts the table, as it does by default. If not, call [`Table::compact`].
+    /// Whether a background thread compacts the table, as it does by default. If not, call [`Table::compact`](crate::Table::compact).
     pub fn background(mut self, background: bool) -> Self {
         self.background = background;
         self
@@ -80,7 +79,7 @@ impl Options {
 
     /// Whether each small commit is synced to disk before it returns, as it is by default.
     ///
-    /// If not, a power cut may lose the last commits since [`Table::persist`], but never one without all those after
+    /// If not, a power cut may lose the last commits since [`Table::persist`](crate::Table::persist), but never one without all those after
     /// it. A crash of the process alone loses none.
     pub fn durable(mut self, durable: bool) -> Self {
         self.durable = durable;
@@ -106,7 +105,7 @@ impl Options {
     }
 
     /// Calls `report` now and then during long work, on the thread that does it.
-    /// If it returns an error, such as an [`ErrorKind::Interrupted`], the work stops with that and changes nothing.
+    /// If it returns an error, such as an [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted), the work stops with that and changes nothing.
     pub fn on_progress(mut self, report: impl Fn(Progress) -> Result<()> + Send + Sync + 'static) -> Self {
         self.on_progress = Some(Callback(Arc::new(report)));
         self
@@ -117,44 +116,6 @@ impl Options {
     pub fn filesystem(mut self, filesystem: Arc<dyn Filesystem>) -> Self {
         self.filesystem = filesystem;
         self
-    }
-
-    /// Opens the table in the directory `path`. This takes no lock, and needs no right to write.
-    pub fn open(&self, path: impl AsRef<Path>) -> Result<Table> {
-        Table::open_with(path.as_ref(), self)
-    }
-
-    /// Creates an empty table in the directory `path`, which must be empty or absent.
-    pub fn create(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
-        let table = self.create_on_write(path, spec)?;
-        table.shared().lock()?.checkpoint()?;
-        Ok(table)
-    }
-
-    /// Like [`Options::create`], but the table comes into being with its first commit.
-    /// If the handle is closed before that, nothing is left behind.
-    pub fn create_on_write(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
-        if self.read_only {
-            return Err(Error::invalid(format_args!("cannot create {} read-only", path.as_ref().display())));
-        }
-        Table::create_with(path.as_ref(), spec.to_schema()?, self)
-    }
-
-    /// Opens the key-value store in the directory `path`.
-    pub fn open_store(&self, path: impl AsRef<Path>) -> Result<Store> {
-        Store::try_from(self.open(path)?)
-    }
-
-    /// Opens the table in the directory `path`, and checks it against `spec`, or else creates it.
-    pub fn open_or_create(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
-        let created = match self.open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.create(&path, spec),
-            opened => opened,
-        };
-        // Another process may have been quicker.
-        let table = created
-            .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { self.open(path) } else { Err(error) })?;
-        spec.confirm(&table.schema()?).map(|()| table)
     }
 
     /// The threads and the bytes for each that a reader of files should use to feed a load.

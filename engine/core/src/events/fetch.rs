@@ -3,11 +3,11 @@
 use arrow_array::{ArrayRef, new_empty_array};
 
 use crate::Result;
+use crate::events::timeline::Event;
 use crate::kernel::compare::rows_differ;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
 use crate::storage::state::Base;
-use crate::timeline::Event;
 
 /// Some columns of some stored rows, as the segments gave them.
 pub(crate) struct Fetched {

@@ -1,3 +1,11 @@
+//! What a table is, apart from its rows: its columns, key, checks and mode.
+
+pub(crate) mod check;
+pub(crate) mod definition;
+mod mode;
+pub(crate) mod spec;
+pub(crate) mod widen;
+
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::cast::AsArray;
@@ -7,10 +15,10 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use lalian_format::definition::Definition;
 use lalian_format::{Position, key};
 
-use crate::check::{self, Check};
-use crate::names::{find_name, no_such_column, quoted};
-use crate::storage::directory::get_or_try_init;
-use crate::text::{MICROS_PER_DAY, Zone, print_value};
+use self::check::Check;
+use crate::error::names::{find_name, no_such_column, quoted};
+use crate::runtime::lazy::get_or_try_init;
+use crate::values::text::{MICROS_PER_DAY, Zone, print_value};
 use crate::{ColumnType, Error, ErrorKind, Mode, Result, Value};
 
 /// The columns, key and settings of a table at one moment. Cloning is cheap.

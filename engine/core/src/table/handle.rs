@@ -8,9 +8,8 @@ use parking_lot::Mutex;
 
 use crate::Result;
 use crate::compaction::background::Background;
-use crate::compaction::compact_once;
 use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush, flush_in_turn, full_delta_bytes};
-use crate::compaction::policy;
+use crate::compaction::{compact_once, policy};
 use crate::storage::shared::Shared;
 use crate::storage::state::State;
 use crate::storage::writer::Turn;

@@ -5,9 +5,9 @@ use arrow_array::{
     ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, StringArray, TimestampMicrosecondArray,
 };
 
-use crate::convert::convert;
-use crate::names::quoted;
-use crate::text::{Zone, micros_of, print_value};
+use crate::error::names::quoted;
+use crate::values::convert::convert;
+use crate::values::text::{Zone, micros_of, print_value};
 use crate::{ColumnType, Error, ErrorKind, Result};
 
 /// One value: part of a key, a bound of a filter, or a time.

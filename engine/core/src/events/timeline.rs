@@ -10,9 +10,9 @@ use lalian_format::{Position, RowId, Version, key};
 use roaring::RoaringBitmap;
 
 use crate::Result;
+use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::{self, Slot, rows_below};
 use crate::kernel::select::pick_bytes;
-use crate::slices::KeyRange;
 use crate::storage::segment::Segment;
 use crate::storage::state::Base;
 

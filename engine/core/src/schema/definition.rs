@@ -3,8 +3,8 @@
 use lalian_format::FieldId;
 use lalian_format::definition::{Column, Definition};
 
+use crate::error::names::{find_name, quoted};
 use crate::limits::MAX_COLUMNS;
-use crate::names::{find_name, quoted};
 use crate::{ColumnType, Error, Result, TableSchema};
 
 /// The columns that reads add.
@@ -32,13 +32,6 @@ pub(crate) fn validated(table: Definition) -> Result<TableSchema> {
     check_roles(&table)?;
     let schema = TableSchema::new(table)?;
     schema.checks_to_run().map(drop).map(|()| schema)
-}
-
-pub(crate) fn column_type(field: &arrow_schema::Field) -> Result<ColumnType> {
-    ColumnType::from_arrow(field.data_type()).ok_or_else(|| {
-        let (name, data_type) = (quoted(field.name()), field.data_type());
-        Error::invalid(format_args!("column {name} has the Arrow type {data_type}, which a table cannot hold"))
-    })
 }
 
 pub(crate) fn ignored_ids(table: &Definition) -> Vec<FieldId> {

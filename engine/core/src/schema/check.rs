@@ -5,10 +5,10 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::BooleanBuffer;
 use lalian_format::definition::{self, Definition};
 
-use crate::definition::place_once_named;
-use crate::names::{find_name, no_such_column, quoted};
-use crate::read::filter::{Filter, ONE_CONDITION, unquote};
-use crate::text::print_all;
+use crate::error::names::{find_name, no_such_column, quoted};
+use crate::schema::definition::place_once_named;
+use crate::values::filter::{Filter, ONE_CONDITION, unquote};
+use crate::values::text::print_all;
 use crate::{Comparison, Error, Result, TableSchema};
 
 const FORMS: &str = "COL not null, COL not empty, COL OP VALUE, COL in A,B or COL matches REGEX";

@@ -1,3 +1,7 @@
+//! The one error type, and how its messages show what people gave.
+
+pub(crate) mod names;
+
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;

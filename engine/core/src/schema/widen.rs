@@ -1,19 +1,11 @@
 //! Which types a column may widen to, and which a load that evolves the table picks.
 
-use std::sync::Arc;
-
-use arrow_array::ArrayRef;
-use arrow_buffer::BooleanBuffer;
 use lalian_format::definition::Definition;
 
-use crate::budget::Budget;
-use crate::convert::convert;
-use crate::definition::{add_column, validated};
-use crate::kernel::compare::mark_differences;
-use crate::names::quoted;
-use crate::storage::state::Base;
-use crate::text::print_value;
-use crate::{ColumnType, Error, Result, TableSchema, check, pipeline};
+use crate::error::names::quoted;
+use crate::schema::check;
+use crate::schema::definition::{add_column, validated};
+use crate::{ColumnType, Error, Result, TableSchema};
 
 const INTEGERS: [(ColumnType, i128, i128); 8] = [
     (ColumnType::Int8, i8::MIN as i128, i8::MAX as i128),
@@ -39,7 +31,7 @@ fn digits_of(ty: &ColumnType) -> Option<(u8, u8)> {
 }
 
 /// `None` if it is no widening. Otherwise, whether that holds for any values or only for some.
-fn always_widens(from: &ColumnType, to: &ColumnType) -> Option<bool> {
+pub(crate) fn always_widens(from: &ColumnType, to: &ColumnType) -> Option<bool> {
     use ColumnType::*;
     match (from, to, range_of(from).zip(range_of(to))) {
         (_, _, Some((from, to))) => (to.1 > from.1).then_some(to.0 <= from.0),
@@ -136,45 +128,4 @@ pub(crate) fn evolve(schema: &TableSchema, given: &[(String, ColumnType)]) -> Re
         }
     }
     (table != *schema.definition()).then(|| validated(table)).transpose()
-}
-
-/// Checks that each stored value of each column that `new` widens, in all history, is held exactly.
-pub(crate) fn check_stored_values(base: &Arc<Base>, new: &TableSchema, budget: Budget) -> Result<()> {
-    for column in &new.definition().columns {
-        let Some(place) = base.schema.definition().place_of(column.id) else { continue };
-        let known = base.schema.definition().columns[place].former_types.len();
-        let steps: Vec<ColumnType> = column.former_types[known..].iter().chain([&column.ty]).cloned().collect();
-        if steps.windows(2).all(|step| always_widens(&step[0], &step[1]) == Some(true)) {
-            continue;
-        }
-        let (table, name) = (base.clone(), column.name.clone());
-        let check_segment = move |at: usize| {
-            let (segment, schema) = (&table.segments[at], &table.schema);
-            segment.scan(schema, &[place], 0, &BooleanBuffer::new_set(segment.meta().rows as usize), |_, columns| {
-                let checked = steps
-                    .windows(2)
-                    .try_fold(columns[0].clone(), |values, step| widen_exactly(schema, &values, &step[0], &step[1]));
-                checked.map(drop).map_err(|error| error.at(format_args!("column {}", quoted(&name))))
-            })
-        };
-        pipeline::map((0..base.segments.len()).map(Ok), budget.threads, check_segment).collect::<Result<()>>()?;
-    }
-    Ok(())
-}
-
-fn widen_exactly(schema: &TableSchema, values: &ArrayRef, from: &ColumnType, to: &ColumnType) -> Result<ArrayRef> {
-    let wider = convert(values, to, schema.zone())?;
-    let mut differs = vec![false; values.len()];
-    // Only a float rounds. Anything else that cannot hold a value says so itself.
-    if to.is_float() && *from != ColumnType::Float32 {
-        let (back, pairs): (_, Vec<_>) =
-            (convert(&wider.values, from, schema.zone())?, (0..values.len() as u32).map(|row| (row, row)).collect());
-        mark_differences(values, &back.values, &pairs, &mut differs)?;
-    }
-    match wider.misfits.first().copied().or(differs.iter().position(|&differs| differs)) {
-        Some(row) => {
-            Err(Error::invalid(format_args!("{to} cannot hold the stored value {} exactly", print_value(values, row))))
-        }
-        None => Ok(wider.values),
-    }
 }

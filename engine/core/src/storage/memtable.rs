@@ -15,7 +15,7 @@ use lalian_format::inline::InlineEvent;
 use lalian_format::manifest::SmallCommit;
 use parking_lot::RwLock;
 
-use crate::slices::KeyRange;
+use crate::kernel::key_range::KeyRange;
 
 /// What an event and a commit take in memory besides their bytes, with the commit's record in the ledger.
 const EVENT_BYTES: usize = 96;

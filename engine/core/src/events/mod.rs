@@ -1,0 +1,6 @@
+//! Each key's events across all segments. Reads, writes and compaction decide here, and fetch values afterwards.
+
+pub(crate) mod fetch;
+pub(crate) mod slices;
+pub(crate) mod timeline;
+pub(crate) mod view;

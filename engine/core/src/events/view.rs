@@ -1,0 +1,131 @@
+//! Turns the rows of memtables into segments, with the marks that they put on older rows.
+//!
+//! A flush writes those segments to disk. A read keeps them in memory, as a view, and so needs to know only segments.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::BinaryArray;
+use lalian_format::index::Stamp;
+use lalian_format::inline::{InlineEvent, take_columns};
+use lalian_format::marks::NewMarks;
+use lalian_format::segment::StoredRows;
+use lalian_format::{RowId, Version, fingerprint};
+
+use crate::events::timeline::{Event, Sight, close};
+use crate::kernel::key_range::KeyRange;
+use crate::kernel::order::Slot;
+use crate::kernel::select::pick_bytes;
+use crate::runtime::lazy::get_or_try_init;
+use crate::storage::memtable::{Delta, Keys};
+use crate::storage::segment::Segment;
+use crate::storage::state::{Base, State};
+use crate::{Error, ErrorKind, Result, TableSchema};
+
+const PART_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub(crate) struct Unflushed {
+    /// In key order.
+    pub(crate) parts: Vec<StoredRows>,
+    /// By the place of their segment.
+    pub(crate) marks: BTreeMap<u32, Vec<(RowId, Version)>>,
+}
+
+pub(crate) fn unflushed_rows(base: &Base, deltas: &[Arc<Delta>], keys: Keys, version: Version) -> Result<Unflushed> {
+    let parts = Delta::read_events(deltas, keys, version, |events| {
+        let mut filled = 0;
+        let parts = events.chunk_by(|(_, a), (_, b)| {
+            filled += a.key.len() + a.values.map_or(0, <[u8]>::len);
+            filled < PART_BYTES || a.key == b.key || std::mem::take(&mut filled) == 0
+        });
+        parts.map(|events| to_rows(&base.schema, events)).collect::<Result<Vec<_>>>()
+    })?;
+    let mut unflushed = Unflushed::default();
+    for mut part in parts {
+        close_rows(base, version, &mut part, &mut unflushed.marks)?;
+        unflushed.parts.push(part);
+    }
+    Ok(unflushed)
+}
+
+fn to_rows(schema: &TableSchema, events: &[(Version, InlineEvent)]) -> Result<StoredRows> {
+    let keys = BinaryArray::from_iter_values(events.iter().map(|(_, event)| event.key));
+    let values = take_columns(
+        schema.value_places().map(|place| schema.data_type(place)),
+        events.iter().map(|(_, e)| e.values).collect(),
+    );
+    let values = values
+        .ok_or_else(|| Error::new(ErrorKind::Damaged, "the log holds rows that do not fit the table's columns"))?;
+    let mut columns = schema.bare_rows(&keys)?;
+    schema.value_places().zip(values).for_each(|(place, values)| columns[place] = values);
+    let rules = schema.rules();
+    let stamp = |(&(version, event), fingerprint): (&(Version, InlineEvent), u16)| {
+        let tombstone = event.values.is_none();
+        let end = rules.end_at_birth(version, tombstone);
+        Stamp { version, position: event.position, end, fingerprint, tombstone }
+    };
+    let stamps = events.iter().zip(fingerprint::of_rows(schema.definition(), &columns)).map(stamp).collect();
+    Ok(StoredRows { columns, keys, stamps })
+}
+
+/// Gives the rows their ends, and adds the marks that they put on the rows of `base`.
+fn close_rows(
+    base: &Base,
+    version: Version,
+    rows: &mut StoredRows,
+    marks: &mut BTreeMap<u32, Vec<(RowId, Version)>>,
+) -> Result<()> {
+    let starts_a_key = |&row: &usize| row == 0 || rows.keys.value(row - 1) != rows.keys.value(row);
+    let starts: Vec<_> =
+        (0..rows.stamps.len()).filter(starts_a_key).map(|row| Slot { source: 0, row: row as u32 }).collect();
+    let stored = match base.schema.rules().closes_on_write {
+        true => Sight::at(version).look_up(base, &pick_bytes(&[&rows.keys], &starts)?)?,
+        false => vec![None; starts.len()],
+    };
+    let (ends, mut timeline) =
+        (starts.iter().skip(1).map(|next| next.row as usize).chain([rows.stamps.len()]), Vec::new());
+    for ((start, end), stored) in starts.iter().zip(ends).zip(stored) {
+        let own = &mut rows.stamps[start.row as usize..end];
+        timeline.clear();
+        timeline.extend(own.iter().map(|&stamp| Event { stamp, ..Event::default() }).chain(stored));
+        close(base, &mut timeline);
+        own.iter_mut().zip(&timeline).for_each(|(stamp, event)| stamp.end = event.stamp.end);
+        if let Some(closed) = timeline.get(own.len()).filter(|stored| stored.stamp.end != Version::OPEN) {
+            marks.entry(closed.segment).or_default().push((closed.row, closed.stamp.end));
+        }
+    }
+    Ok(())
+}
+
+impl State {
+    /// A base whose segments hold every event of `keys`, those of the delta store included.
+    pub(crate) fn view(&self, keys: Keys) -> Result<Arc<Base>> {
+        match (self.whole.get(), keys) {
+            _ if self.unflushed_bytes() == 0 => Ok(self.base.clone()),
+            (Some(whole), _) => Ok(whole.clone()),
+            (None, Keys::Within(range)) if *range == KeyRange::default() => {
+                get_or_try_init(&self.whole, || self.build_view(keys)).cloned()
+            }
+            _ => self.build_view(keys),
+        }
+    }
+
+    fn build_view(&self, keys: Keys) -> Result<Arc<Base>> {
+        let unflushed = unflushed_rows(self, &self.deltas, keys, self.version)?;
+        if unflushed.parts.is_empty() {
+            return Ok(self.base.clone());
+        }
+        let mut base = Base::clone(self);
+        let marks = unflushed
+            .marks
+            .into_iter()
+            .map(|(place, marks)| NewMarks::each(self.segments[place as usize].meta().id, marks));
+        base.mark(marks.collect()).map_err(Error::internal)?;
+        for (number, part) in unflushed.parts.into_iter().enumerate() {
+            base.segments.push(Segment::in_memory(&self.schema, number, part)?);
+        }
+        base.arrange();
+        Ok(Arc::new(base))
+    }
+}

@@ -1,0 +1,40 @@
+//! Opening and creating tables.
+
+use std::path::Path;
+
+use crate::{Error, ErrorKind, Options, Result, Table, TableSpec};
+
+impl Options {
+    /// Opens the table in the directory `path`. This takes no lock, and needs no right to write.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Table> {
+        Table::open_with(path.as_ref(), self)
+    }
+
+    /// Creates an empty table in the directory `path`, which must be empty or absent.
+    pub fn create(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
+        let table = self.create_on_write(path, spec)?;
+        table.shared().lock()?.checkpoint()?;
+        Ok(table)
+    }
+
+    /// Like [`Options::create`], but the table comes into being with its first commit.
+    /// If the handle is closed before that, nothing is left behind.
+    pub fn create_on_write(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
+        if self.read_only {
+            return Err(Error::invalid(format_args!("cannot create {} read-only", path.as_ref().display())));
+        }
+        Table::create_with(path.as_ref(), spec.to_schema()?, self)
+    }
+
+    /// Opens the table in the directory `path`, and checks it against `spec`, or else creates it.
+    pub fn open_or_create(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
+        let created = match self.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.create(&path, spec),
+            opened => opened,
+        };
+        // Another process may have been quicker.
+        let table = created
+            .or_else(|error| if error.kind() == ErrorKind::AlreadyExists { self.open(path) } else { Err(error) })?;
+        spec.confirm(&table.schema()?).map(|()| table)
+    }
+}

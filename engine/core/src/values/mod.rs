@@ -1,0 +1,7 @@
+//! Single values and batches of input: their printed form, their conversion and their comparison.
+
+pub(crate) mod convert;
+pub(crate) mod filter;
+pub(crate) mod rows;
+pub(crate) mod text;
+pub(crate) mod value;
