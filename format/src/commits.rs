@@ -241,22 +241,24 @@ impl CommitList {
         })
     }
 
-    fn place(&self, version: Version) -> Result<usize> {
-        let place = version.0.checked_sub(self.header.meta.first.0).filter(|&place| place < self.header.meta.count);
-        place.map(|place| place as usize).ok_or_else(|| self.file.damaged(format_args!("it lacks version {version}")))
+    fn offset(&self, version: Version) -> Result<usize> {
+        let offset = version.0.checked_sub(self.header.meta.first.0).filter(|&offset| offset < self.header.meta.count);
+        offset
+            .map(|offset| offset as usize)
+            .ok_or_else(|| self.file.damaged(format_args!("it lacks version {version}")))
     }
 
     /// One of its commits.
     pub fn get(&self, version: Version) -> Result<CommitRecord> {
-        let (place, starts) = (self.place(version)?, &self.header.record_starts);
-        let range = starts.get(&self.file, place)? as usize..starts.get(&self.file, place + 1)? as usize;
+        let (offset, starts) = (self.offset(version)?, &self.header.record_starts);
+        let range = starts.get(&self.file, offset)? as usize..starts.get(&self.file, offset + 1)? as usize;
         envelope::decode_whole(self.file.get(self.header.records.part(range))?)
             .map_err(|error| self.file.damaged(error))
     }
 
     /// The [`CommitRecord::time`] of one of its commits.
     pub fn time(&self, version: Version) -> Result<Position> {
-        self.header.times.get(&self.file, self.place(version)?).map(Position)
+        self.header.times.get(&self.file, self.offset(version)?).map(Position)
     }
 
     /// Its commits that carry `label`.

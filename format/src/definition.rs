@@ -97,18 +97,18 @@ pub struct Definition {
 
 impl Definition {
     /// Where the column lies among today's.
-    pub fn place_of(&self, id: FieldId) -> Option<usize> {
+    pub fn column_index_of(&self, id: FieldId) -> Option<usize> {
         self.columns.iter().position(|column| column.id == id)
     }
 
     /// Where the key columns lie, in key order.
-    pub fn key_places(&self) -> Vec<usize> {
-        self.key.iter().filter_map(|&id| self.place_of(id)).collect()
+    pub fn key_columns(&self) -> Vec<usize> {
+        self.key.iter().filter_map(|&id| self.column_index_of(id)).collect()
     }
 
     /// Where the columns lie that decide whether two rows of one key are identical.
-    pub fn compared_places(&self) -> Vec<usize> {
+    pub fn compared_columns(&self) -> Vec<usize> {
         let compared = |column: &Column| !column.ignored && !self.key.contains(&column.id);
-        (0..self.columns.len()).filter(|&place| compared(&self.columns[place])).collect()
+        (0..self.columns.len()).filter(|&column_index| compared(&self.columns[column_index])).collect()
     }
 }

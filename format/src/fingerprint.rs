@@ -13,8 +13,8 @@ use crate::definition::Definition;
 /// The fingerprint of each row of `columns`, which are all of the table's.
 pub fn of_rows(definition: &Definition, columns: &[ArrayRef]) -> Vec<u16> {
     let mut sums = vec![0; columns.first().map_or(0, Array::len)];
-    for place in definition.compared_places() {
-        add_hashes(&columns[place], definition.columns[place].id.0.into(), &mut sums);
+    for column_index in definition.compared_columns() {
+        add_hashes(&columns[column_index], definition.columns[column_index].id.0.into(), &mut sums);
     }
     sums.into_iter().map(|sum| (sum >> 48) as u16).collect()
 }
@@ -92,8 +92,8 @@ pub(crate) fn add_hashes(column: &dyn Array, seed: u64, sums: &mut [u64]) {
         }
         DataType::Struct(_) => {
             let mut fields = vec![0; column.len()];
-            for (place, field) in column.as_struct().columns().iter().enumerate() {
-                add_hashes(field, place as u64, &mut fields);
+            for (column_index, field) in column.as_struct().columns().iter().enumerate() {
+                add_hashes(field, column_index as u64, &mut fields);
             }
             add(column, seed, sums, |row| fields[row]);
         }

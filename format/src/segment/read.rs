@@ -72,7 +72,7 @@ impl SegmentData {
     pub fn verify(&self, index: &Index, table: &Definition, rows: RowId) -> Result<()> {
         self.verify_checksums()?;
         let (stored, mut next) = (index.columns(), 0);
-        let key_places = table.key.iter().filter_map(|&id| stored.iter().position(|column| column.id == id));
+        let key_columns = table.key.iter().filter_map(|&id| stored.iter().position(|column| column.id == id));
         let all: Vec<usize> = (0..self.schema.fields().len()).collect();
         if self.metadata.metadata().file_metadata().num_rows() != i64::from(rows) {
             return Err(self.file.0.damaged(format_args!("it does not have the {rows} rows of its index")));
@@ -80,7 +80,7 @@ impl SegmentData {
         for batch in self.decode(&all, std::slice::from_ref(&(0..rows)), VERIFIED_BATCH_ROWS)? {
             let batch = batch?;
             let own = next..next + batch.num_rows() as RowId;
-            let keys = key::encode(&key_places.clone().map(|place| batch.column(place).clone()).collect::<Vec<_>>())?;
+            let keys = key::encode(&key_columns.clone().map(|place| batch.column(place).clone()).collect::<Vec<_>>())?;
             if keys != index.keys(own.clone())?
                 || batch.columns()[stored.len()..] != hidden_columns(&index.stamps(own.clone())?)
             {

@@ -23,12 +23,12 @@ use crate::{Result, TableSchema};
 /// Each opening replays what is not flushed, so a handle that closes leaves no more than this.
 pub(crate) const MOST_BYTES_LEFT_UNFLUSHED: usize = 1 << 20;
 
-/// The size at which a delta is flushed. Scans pay for a large one, and only a store's are rare.
-pub(crate) fn full_delta_bytes(schema: &TableSchema, budget: Budget) -> usize {
+/// The size at which a memtable is flushed. Scans pay for a large one, and only a store's are rare.
+pub(crate) fn full_memtable_bytes(schema: &TableSchema, budget: Budget) -> usize {
     (budget.memory_bytes / 16).min(if schema.definition().serves_gets { 64 << 20 } else { 8 << 20 })
 }
 
-/// The frozen deltas of one state, on their way to disk.
+/// The frozen memtables of one state, on their way to disk.
 struct Flush {
     base: Arc<Base>,
     through: Version,
@@ -39,9 +39,9 @@ struct Flush {
 
 impl Flush {
     fn begin(turn: &mut Turn) -> Option<Self> {
-        turn.freeze_delta();
+        turn.freeze_memtable();
         let base = turn.state().base.clone();
-        let through = base.deltas.iter().filter_map(|delta| delta.last_version()).max()?;
+        let through = base.memtables.iter().filter_map(|memtable| memtable.last_version()).max()?;
         Some(Self {
             base,
             through,
@@ -52,7 +52,7 @@ impl Flush {
     }
 
     fn write(&mut self, shared: &Shared) -> Result<()> {
-        let frozen = &self.base.deltas[..self.base.deltas.len() - 1];
+        let frozen = &self.base.memtables[..self.base.memtables.len() - 1];
         let unflushed = unflushed_rows(&self.base, frozen, Keys::Within(&KeyRange::default()), self.through)?;
         let mut sink = Sink::new(shared, &self.base.schema, &self.drafts);
         sink.add_rowset(shared.budget.segment, None);
@@ -63,13 +63,18 @@ impl Flush {
 
     fn commit(self, turn: &mut Turn) -> Result<()> {
         // A large commit that came meanwhile flushed these rows itself.
-        if !turn.state().deltas.first().zip(self.base.deltas.first()).is_some_and(|(now, then)| Arc::ptr_eq(now, then))
+        if !turn
+            .state()
+            .memtables
+            .first()
+            .zip(self.base.memtables.first())
+            .is_some_and(|(now, then)| Arc::ptr_eq(now, then))
         {
             return Ok(());
         }
         let mut relocated = Relocated::default();
-        for (place, marks) in self.marks {
-            relocated.add(&self.base.segments[place as usize], marks, turn.state().current_segments())?;
+        for (segment_index, marks) in self.marks {
+            relocated.add(&self.base.segments[segment_index as usize], marks, turn.state().current_segments())?;
         }
         turn.commit(
             Record { added: self.added, marks: relocated.marks(), flushed: Some(self.through), ..Record::default() },

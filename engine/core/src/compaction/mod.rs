@@ -43,7 +43,8 @@ pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>,
     loop {
         let turn = shared.lock()?;
         let (base, Some(job)) = (turn.state().base.clone(), pick(turn.state())) else { return Ok(false) };
-        let inputs: Vec<&Segment> = job.segments.iter().map(|&place| &base.segments[place as usize]).collect();
+        let inputs: Vec<&Segment> =
+            job.segments.iter().map(|&segment_index| &base.segments[segment_index as usize]).collect();
         inputs.iter().try_for_each(|segment| segment.pin())?;
         let (turn, drafts) = (holds_off_writers.then_some(turn), Drafts::new(&shared.directory));
         let rewrite = Rewrite {

@@ -21,13 +21,13 @@ const ROWSETS_THAT_SLOW_WRITERS: usize = 4 * FAN_IN;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Job {
-    /// Places in [`Base::segments`].
+    /// Indexes into [`Base::segments`].
     pub(crate) segments: Vec<u32>,
 }
 
 impl Job {
     fn of(segments: impl Iterator<Item = usize>) -> Option<Self> {
-        let mut segments: Vec<u32> = segments.map(|place| place as u32).collect();
+        let mut segments: Vec<u32> = segments.map(|segment_index| segment_index as u32).collect();
         segments.sort_unstable();
         segments.dedup();
         (!segments.is_empty()).then_some(Self { segments })
@@ -42,17 +42,18 @@ struct Policy<'a> {
 pub(crate) fn due(base: &Base, budget: Budget) -> Option<Job> {
     let policy = Policy { base, budget };
     let stale = || if base.schema.rules().closes_on_write { policy.many_closed() } else { policy.many_shadowed() };
-    policy.one_tier(policy.unsettled_history()).or_else(stale).or_else(|| policy.one_tier(base.current.iter()))
+    policy.one_tier(policy.small_history_rowsets()).or_else(stale).or_else(|| policy.one_tier(base.current.iter()))
 }
 
 pub(crate) fn excess_rowsets(base: &Base, budget: Budget) -> usize {
-    (base.current.len() + Policy { base, budget }.unsettled_history().count()).saturating_sub(ROWSETS_THAT_SLOW_WRITERS)
+    (base.current.len() + Policy { base, budget }.small_history_rowsets().count())
+        .saturating_sub(ROWSETS_THAT_SLOW_WRITERS)
 }
 
 pub(crate) fn everything(base: &Base, budget: Budget) -> Option<Job> {
     let is_compact = base.current.len() <= 1
         && base.current_segments().iter().all(|segment| segment.closed_rows() == 0 && !segment.meta().is_light)
-        && Policy { base, budget }.unsettled_history().count() <= 1;
+        && Policy { base, budget }.small_history_rowsets().count() <= 1;
     Job::of((0..base.segments.len()).filter(|_| !is_compact))
 }
 
@@ -72,8 +73,11 @@ impl<'a> Policy<'a> {
         whole * f64::from(rows) / f64::from(meta.rows.max(1))
     }
 
-    fn weight_of(&self, places: impl Iterator<Item = usize>, rows: impl Fn(&Segment) -> u32) -> f64 {
-        places.map(|place| &self.base.segments[place]).map(|segment| self.weight(segment, rows(segment))).sum()
+    fn weight_of(&self, segment_indexes: impl Iterator<Item = usize>, rows: impl Fn(&Segment) -> u32) -> f64 {
+        segment_indexes
+            .map(|segment_index| &self.base.segments[segment_index])
+            .map(|segment| self.weight(segment, rows(segment)))
+            .sum()
     }
 
     fn size(&self, rowset: &Range<usize>) -> f64 {
@@ -133,7 +137,7 @@ impl<'a> Policy<'a> {
     }
 
     /// History that has reached its size is never merged again, so the past costs the present nothing.
-    fn unsettled_history(&self) -> impl Iterator<Item = &'a Range<usize>> {
+    fn small_history_rowsets(&self) -> impl Iterator<Item = &'a Range<usize>> {
         let least_rows = history_group_rows(self.base, self.budget).div_ceil(2);
         let rows = |rowset: &Range<usize>| {
             self.base.segments[rowset.clone()].iter().map(|s| u64::from(s.meta().rows)).sum::<u64>()

@@ -64,7 +64,7 @@ impl Rewrite {
         stop: &AtomicBool,
     ) -> Result<Option<Vec<SegmentMeta>>> {
         let (budget, inputs) =
-            (shared.budget, || self.segments.iter().map(|&place| &self.base.segments[place as usize]));
+            (shared.budget, || self.segments.iter().map(|&segment_index| &self.base.segments[segment_index as usize]));
         let rows_in: u64 = inputs().map(|segment| u64::from(segment.meta().rows)).sum();
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
         slicer.add_segments(inputs())?;
@@ -136,13 +136,13 @@ impl Rewrite {
             timelines.iter().enumerate().flat_map(|(key, t)| t.iter().map(move |e| (key, e))).collect();
         let rows_in = events.len();
         events.retain(|(_, event)| !self.freed.contains(event.slot()));
-        let fetched = Fetched::new(base, &base.schema.all_places(), events.iter().map(|(_, event)| event.slot()))?;
+        let fetched = Fetched::new(base, &base.schema.all_columns(), events.iter().map(|(_, event)| event.slot()))?;
         let mut members = vec![Vec::new(); 1 + groups.len()];
         for (at, (_, Event { stamp, .. })) in events.iter().enumerate() {
             members[if stamp.end == Version::OPEN { 0 } else { 1 + groups.group_of(lifetime(stamp)) }].push(at);
         }
         let mut fingerprints_hold = true;
-        for segment in self.segments.iter().map(|&place| &base.segments[place as usize]) {
+        for segment in self.segments.iter().map(|&segment_index| &base.segments[segment_index as usize]) {
             fingerprints_hold &= segment.index()?.fingerprint_epoch() == base.schema.definition().fingerprint_epoch;
         }
         let mut rowsets = Vec::new();

@@ -18,8 +18,8 @@ pub(crate) struct Fetched {
 }
 
 impl Fetched {
-    /// `rows` name a place in [`Base::segments`] and a row there, in any order, and may repeat.
-    pub(crate) fn new(base: &Base, places: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Self> {
+    /// `rows` name an index into [`Base::segments`] and a row there, in any order, and may repeat.
+    pub(crate) fn new(base: &Base, column_indexes: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Self> {
         let mut wanted: Vec<Vec<(u32, u32)>> = Vec::new();
         let (mut source_of, mut segments, mut count) = (vec![u32::MAX; base.segments.len()], Vec::new(), 0);
         for slot in rows {
@@ -36,14 +36,19 @@ impl Fetched {
         for (segment, mut wanted) in segments.into_iter().zip(wanted) {
             wanted.sort_unstable();
             let (columns, offsets) =
-                segment.fetch(&base.schema, places, &wanted.iter().map(|w| w.0).collect::<Vec<_>>())?;
+                segment.fetch(&base.schema, column_indexes, &wanted.iter().map(|w| w.0).collect::<Vec<_>>())?;
             for ((_, asked), row) in wanted.into_iter().zip(offsets) {
                 slots[asked as usize] = Slot { source: sources.len() as u32, row };
             }
             sources.push(columns);
         }
         if sources.is_empty() {
-            sources.push(places.iter().map(|&place| new_empty_array(base.schema.data_type(place))).collect());
+            sources.push(
+                column_indexes
+                    .iter()
+                    .map(|&column_index| new_empty_array(base.schema.data_type(column_index)))
+                    .collect(),
+            );
         }
         Ok(Self { sources, slots })
     }
@@ -58,9 +63,9 @@ impl Fetched {
     }
 }
 
-/// The columns `places` of `rows`, in their order.
-pub(crate) fn gather(base: &Base, places: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Vec<ArrayRef>> {
-    let fetched = Fetched::new(base, places, rows)?;
+/// The columns `column_indexes` of `rows`, in their order.
+pub(crate) fn gather(base: &Base, column_indexes: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Vec<ArrayRef>> {
+    let fetched = Fetched::new(base, column_indexes, rows)?;
     fetched.pick(&fetched.slots)
 }
 
@@ -73,21 +78,21 @@ pub(crate) fn fingerprint(base: &Base, event: &Event) -> Result<Option<u16>> {
 
 /// Whether the events of each pair, which share a key, are identical. Values are read only where nothing else tells.
 pub(crate) fn identical<'a>(base: &Base, pairs: impl Iterator<Item = (&'a Event, &'a Event)>) -> Result<Vec<bool>> {
-    let (mut verdicts, mut unsettled) = (Vec::new(), Vec::new());
+    let (mut verdicts, mut undecided) = (Vec::new(), Vec::new());
     for (a, b) in pairs {
         let proven_different = a.is_row() != b.is_row()
             || (a.is_row() && fingerprint(base, a)?.zip(fingerprint(base, b)?).is_some_and(|(a, b)| a != b));
         if a.is_row() && !proven_different && a.slot() != b.slot() {
-            unsettled.push((verdicts.len(), a.slot(), b.slot()));
+            undecided.push((verdicts.len(), a.slot(), b.slot()));
         }
         verdicts.push(!proven_different);
     }
-    if !unsettled.is_empty() {
-        let rows = unsettled.iter().map(|pair| pair.1).chain(unsettled.iter().map(|pair| pair.2));
-        let mut fetched = Fetched::new(base, base.schema.compared_places(), rows)?;
-        let seconds = fetched.slots.split_off(unsettled.len());
+    if !undecided.is_empty() {
+        let rows = undecided.iter().map(|pair| pair.1).chain(undecided.iter().map(|pair| pair.2));
+        let mut fetched = Fetched::new(base, base.schema.compared_columns(), rows)?;
+        let seconds = fetched.slots.split_off(undecided.len());
         let differs = fetched.differs_from(&fetched.sources, &seconds)?;
-        unsettled.iter().zip(differs).for_each(|(pair, differs)| verdicts[pair.0] = !differs);
+        undecided.iter().zip(differs).for_each(|(pair, differs)| verdicts[pair.0] = !differs);
     }
     Ok(verdicts)
 }

@@ -20,7 +20,7 @@ use crate::storage::state::Base;
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct Event {
     pub(crate) stamp: Stamp,
-    /// A place in [`Base::segments`].
+    /// An index into [`Base::segments`].
     pub(crate) segment: u32,
     pub(crate) row: RowId,
 }
@@ -39,7 +39,7 @@ impl Event {
     }
 }
 
-/// Some stored rows, by the place of their segment.
+/// Some stored rows, by the index of their segment.
 #[derive(Debug, Default)]
 pub(crate) struct RowSet(BTreeMap<u32, RoaringBitmap>);
 
@@ -62,7 +62,7 @@ impl RowSet {
     }
 
     pub(crate) fn segments(&self) -> impl Iterator<Item = (u32, &RoaringBitmap)> {
-        self.0.iter().map(|(place, rows)| (*place, rows))
+        self.0.iter().map(|(segment_index, rows)| (*segment_index, rows))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Slot> {
@@ -83,7 +83,7 @@ impl Sight {
         Self { version, position: None }
     }
 
-    /// The places of the segments that may hold a key's last event.
+    /// The indexes of the segments that may hold a key's last event.
     pub(crate) fn segments(self, base: &Base) -> Vec<u32> {
         segments_where(base, |segment| self.may_need(segment))
     }
@@ -107,17 +107,17 @@ impl Sight {
     pub(crate) fn look_up(self, base: &Base, keys: &BinaryArray) -> Result<Vec<Option<Event>>> {
         let (hashes, only_one_is_open) = (hashes(keys), !self.needs_merge(base));
         let mut lasts: Vec<Option<Event>> = vec![None; keys.len()];
-        let is_settled = vec![std::cell::Cell::new(false); keys.len()];
-        for place in self.segments(base) {
+        let is_found = vec![std::cell::Cell::new(false); keys.len()];
+        for segment_index in self.segments(base) {
             probe(
-                &base.segments[place as usize],
+                &base.segments[segment_index as usize],
                 keys,
                 &hashes,
-                |at| !is_settled[at].get(),
+                |at| !is_found[at].get(),
                 |at, rows| {
-                    if let Some(event) = self.last_of(base, place, rows)? {
+                    if let Some(event) = self.last_of(base, segment_index, rows)? {
                         lasts[at] = lasts[at].filter(|other| other.rank() > event.rank()).or(Some(event));
-                        is_settled[at].set(only_one_is_open);
+                        is_found[at].set(only_one_is_open);
                     }
                     Ok(())
                 },
@@ -129,11 +129,15 @@ impl Sight {
     /// The same for one key.
     pub(crate) fn look_up_one(self, base: &Base, key: &[u8]) -> Result<Option<Event>> {
         let with_history = self.position.is_some() || self.version < base.last_history_end;
-        let needed =
-            segments_around(base, key, with_history).filter(|&place| self.may_need(&base.segments[place as usize]));
+        let needed = segments_around(base, key, with_history)
+            .filter(|&segment_index| self.may_need(&base.segments[segment_index as usize]));
         let mut last = None::<Event>;
-        for place in likely_holders(base, key, needed)? {
-            let found = self.last_of(base, place, base.segments[place as usize].index()?.finder()?.rows_of(key)?)?;
+        for segment_index in likely_holders(base, key, needed)? {
+            let found = self.last_of(
+                base,
+                segment_index,
+                base.segments[segment_index as usize].index()?.finder()?.rows_of(key)?,
+            )?;
             if found.is_some() && !self.needs_merge(base) {
                 return Ok(found);
             }
@@ -167,10 +171,10 @@ impl Sight {
 }
 
 pub(crate) fn segments_where(base: &Base, test: impl Fn(&Segment) -> bool) -> Vec<u32> {
-    base.segments.iter().zip(0..).filter(|(segment, _)| test(segment)).map(|(_, place)| place).collect()
+    base.segments.iter().zip(0..).filter(|(segment, _)| test(segment)).map(|(_, segment_index)| segment_index).collect()
 }
 
-/// The places of the segments that could hold `key`: one from each rowset, or more where its rows span several.
+/// The indexes of the segments that could hold `key`: one from each rowset, or more where its rows span several.
 #[inline]
 pub(crate) fn segments_around<'a>(base: &'a Base, key: &'a [u8], with_history: bool) -> impl Iterator<Item = u32> {
     let word = leading_word(key);
@@ -183,15 +187,15 @@ pub(crate) fn segments_around<'a>(base: &'a Base, key: &'a [u8], with_history: b
     })
 }
 
-/// Those of `places` whose filters pass `key`. No test waits for the outcome of another, so their cache misses overlap.
+/// Those of `segment_indexes` whose filters pass `key`. No test waits for the outcome of another, so their cache misses overlap.
 #[inline]
-fn likely_holders(base: &Base, key: &[u8], places: impl Iterator<Item = u32>) -> Result<Vec<u32>> {
+fn likely_holders(base: &Base, key: &[u8], segment_indexes: impl Iterator<Item = u32>) -> Result<Vec<u32>> {
     let (hash, mut all, mut passed) = (key::hash(key), Vec::with_capacity(base.current.len() + base.history.len()), 0);
-    all.extend(places);
+    all.extend(segment_indexes);
     for at in 0..all.len() {
-        let place = all[at];
-        all[passed] = place;
-        passed += usize::from(base.segments[place as usize].index()?.may_hold(hash)?);
+        let segment_index = all[at];
+        all[passed] = segment_index;
+        passed += usize::from(base.segments[segment_index as usize].index()?.may_hold(hash)?);
     }
     all.truncate(passed);
     Ok(all)
@@ -224,7 +228,7 @@ pub(crate) fn close(base: &Base, timeline: &mut [Event]) {
     }
 }
 
-/// Calls `visit` with the place in `keys`, which ascend, and the rows, of each key that `segment` holds.
+/// Calls `visit` with the index into `keys`, which ascend, and the rows, of each key that `segment` holds.
 pub(crate) fn probe(
     segment: &Segment,
     keys: &BinaryArray,
@@ -271,12 +275,12 @@ impl Timelines {
     /// Every key of `range` that `segments` hold.
     pub(crate) fn of_range(base: &Base, segments: &[u32], range: &KeyRange) -> Result<Self> {
         let (mut key_sources, mut pieces) = (Vec::new(), Vec::new());
-        for &place in segments {
-            let segment = &base.segments[place as usize];
+        for &segment_index in segments {
+            let segment = &base.segments[segment_index as usize];
             let rows = if segment.overlaps(range) { segment.rows_in(range)? } else { continue };
             if !rows.is_empty() {
                 key_sources.push(segment.index()?.keys(rows.clone())?);
-                pieces.push((place, rows.start, segment.stamps(rows)?));
+                pieces.push((segment_index, rows.start, segment.stamps(rows)?));
             }
         }
         let order::Order { slots, starts } = order::order(&key_sources.iter().collect::<Vec<_>>());
@@ -291,8 +295,8 @@ impl Timelines {
     /// One timeline for each of `keys`, which ascend. A key that `segments` lack has an empty one.
     pub(crate) fn of_keys(base: &Base, segments: &[u32], keys: &BinaryArray) -> Result<Self> {
         let (hashes, mut found) = (hashes(keys), Vec::new());
-        for &place in segments {
-            let segment = &base.segments[place as usize];
+        for &segment_index in segments {
+            let segment = &base.segments[segment_index as usize];
             probe(
                 segment,
                 keys,
@@ -300,7 +304,7 @@ impl Timelines {
                 |_| true,
                 |at, rows| {
                     for row in rows {
-                        found.push((at, Event { stamp: segment.stamp(row)?, segment: place, row }));
+                        found.push((at, Event { stamp: segment.stamp(row)?, segment: segment_index, row }));
                     }
                     Ok(())
                 },
@@ -321,10 +325,10 @@ impl Timelines {
     /// The whole timeline of one key.
     pub(crate) fn of_key(base: &Base, key: &BinaryArray) -> Result<Self> {
         let (bytes, mut events) = (key.value(0), Vec::new());
-        for place in likely_holders(base, bytes, segments_around(base, bytes, true))? {
-            let segment = &base.segments[place as usize];
+        for segment_index in likely_holders(base, bytes, segments_around(base, bytes, true))? {
+            let segment = &base.segments[segment_index as usize];
             for row in segment.index()?.finder()?.rows_of(bytes)? {
-                events.push(Event { stamp: segment.stamp(row)?, segment: place, row });
+                events.push(Event { stamp: segment.stamp(row)?, segment: segment_index, row });
             }
         }
         Ok(Self {
@@ -365,8 +369,8 @@ impl Timelines {
         self.key_sources[self.keys[at].source as usize].value(self.keys[at].row as usize)
     }
 
-    /// The keys of the timelines at `places`.
-    pub(crate) fn keys(&self, places: impl Iterator<Item = usize>) -> Result<BinaryArray> {
-        pick_bytes(&self.key_sources.iter().collect::<Vec<_>>(), &places.map(|at| self.keys[at]).collect::<Vec<_>>())
+    /// The keys of the timelines with these numbers.
+    pub(crate) fn keys(&self, wanted: impl Iterator<Item = usize>) -> Result<BinaryArray> {
+        pick_bytes(&self.key_sources.iter().collect::<Vec<_>>(), &wanted.map(|at| self.keys[at]).collect::<Vec<_>>())
     }
 }

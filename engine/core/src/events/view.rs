@@ -17,7 +17,7 @@ use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::kernel::select::pick_bytes;
 use crate::runtime::lazy::get_or_try_init;
-use crate::storage::memtable::{Delta, Keys};
+use crate::storage::memtable::{Keys, Memtable};
 use crate::storage::segment::Segment;
 use crate::storage::state::{Base, State};
 use crate::{Error, ErrorKind, Result, TableSchema};
@@ -28,12 +28,17 @@ const PART_BYTES: usize = 8 << 20;
 pub(crate) struct Unflushed {
     /// In key order.
     pub(crate) parts: Vec<StoredRows>,
-    /// By the place of their segment.
+    /// By the index of their segment.
     pub(crate) marks: BTreeMap<u32, Vec<(RowId, Version)>>,
 }
 
-pub(crate) fn unflushed_rows(base: &Base, deltas: &[Arc<Delta>], keys: Keys, version: Version) -> Result<Unflushed> {
-    let parts = Delta::read_events(deltas, keys, version, |events| {
+pub(crate) fn unflushed_rows(
+    base: &Base,
+    memtables: &[Arc<Memtable>],
+    keys: Keys,
+    version: Version,
+) -> Result<Unflushed> {
+    let parts = Memtable::read_events(memtables, keys, version, |events| {
         let mut filled = 0;
         let parts = events.chunk_by(|(_, a), (_, b)| {
             filled += a.key.len() + a.values.map_or(0, <[u8]>::len);
@@ -52,13 +57,13 @@ pub(crate) fn unflushed_rows(base: &Base, deltas: &[Arc<Delta>], keys: Keys, ver
 fn to_rows(schema: &TableSchema, events: &[(Version, InlineEvent)]) -> Result<StoredRows> {
     let keys = BinaryArray::from_iter_values(events.iter().map(|(_, event)| event.key));
     let values = take_columns(
-        schema.value_places().map(|place| schema.data_type(place)),
+        schema.value_columns().map(|column_index| schema.data_type(column_index)),
         events.iter().map(|(_, e)| e.values).collect(),
     );
     let values = values
         .ok_or_else(|| Error::new(ErrorKind::Damaged, "the log holds rows that do not fit the table's columns"))?;
     let mut columns = schema.bare_rows(&keys)?;
-    schema.value_places().zip(values).for_each(|(place, values)| columns[place] = values);
+    schema.value_columns().zip(values).for_each(|(column_index, values)| columns[column_index] = values);
     let rules = schema.rules();
     let stamp = |(&(version, event), fingerprint): (&(Version, InlineEvent), u16)| {
         let tombstone = event.values.is_none();
@@ -99,7 +104,7 @@ fn close_rows(
 }
 
 impl State {
-    /// A base whose segments hold every event of `keys`, those of the delta store included.
+    /// A base whose segments hold every event of `keys`, those of the memtables included.
     pub(crate) fn view(&self, keys: Keys) -> Result<Arc<Base>> {
         match (self.whole.get(), keys) {
             _ if self.unflushed_bytes() == 0 => Ok(self.base.clone()),
@@ -112,7 +117,7 @@ impl State {
     }
 
     fn build_view(&self, keys: Keys) -> Result<Arc<Base>> {
-        let unflushed = unflushed_rows(self, &self.deltas, keys, self.version)?;
+        let unflushed = unflushed_rows(self, &self.memtables, keys, self.version)?;
         if unflushed.parts.is_empty() {
             return Ok(self.base.clone());
         }
@@ -120,7 +125,7 @@ impl State {
         let marks = unflushed
             .marks
             .into_iter()
-            .map(|(place, marks)| NewMarks::each(self.segments[place as usize].meta().id, marks));
+            .map(|(segment_index, marks)| NewMarks::each(self.segments[segment_index as usize].meta().id, marks));
         base.mark(marks.collect()).map_err(Error::internal)?;
         for (number, part) in unflushed.parts.into_iter().enumerate() {
             base.segments.push(Segment::in_memory(&self.schema, number, part)?);

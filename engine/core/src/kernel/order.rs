@@ -46,8 +46,8 @@ pub(crate) fn order(sources: &[&BinaryArray]) -> Order {
         );
     }
     let mut starts_a_key = vec![true; items.len()];
-    let mut unsettled = vec![(0..items.len(), 0)];
-    while let Some((range, depth)) = unsettled.pop() {
+    let mut undecided = vec![(0..items.len(), 0)];
+    while let Some((range, depth)) = undecided.pop() {
         let (mut start, tied) = (range.start, &mut items[range]);
         if depth > 0 {
             tied.iter_mut()
@@ -58,7 +58,7 @@ pub(crate) fn order(sources: &[&BinaryArray]) -> Order {
             if let [first, _, ..] = run {
                 // No key is a prefix of another, so if one of the run ends here they are all the same.
                 match sources[first.slot.source as usize].value(first.slot.row as usize).len() > depth + 8 {
-                    true => unsettled.push((start..start + run.len(), depth + 8)),
+                    true => undecided.push((start..start + run.len(), depth + 8)),
                     false => starts_a_key[start + 1..start + run.len()].fill(false),
                 }
             }

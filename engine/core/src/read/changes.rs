@@ -65,7 +65,7 @@ pub(crate) fn written_timelines(
     slice: &KeyRange,
 ) -> Result<Timelines> {
     let mut written = Vec::new();
-    for segment in writers_of(base, versions).into_iter().map(|place| &base.segments[place as usize]) {
+    for segment in writers_of(base, versions).into_iter().map(|segment_index| &base.segments[segment_index as usize]) {
         let (index, rows) =
             if segment.overlaps(slice) { (segment.index()?, segment.rows_in(slice)?) } else { continue };
         let mut keys = KeysBuilder::with_capacity(0);
@@ -113,7 +113,7 @@ fn change_type() -> Field {
 /// The rows of `changes`, then their `_change_type`.
 fn images(base: &Base, changes: &[Change]) -> Result<(usize, Vec<ArrayRef>)> {
     let images: Vec<_> = changes.iter().flat_map(Change::images).collect();
-    let mut columns = gather(base, &base.schema.all_places(), images.iter().map(|image| image.1.slot()))?;
+    let mut columns = gather(base, &base.schema.all_columns(), images.iter().map(|image| image.1.slot()))?;
     columns.push(Arc::new(StringArray::from_iter_values(images.iter().map(|image| image.2))));
     Ok((images.len(), columns))
 }
@@ -165,7 +165,7 @@ impl Snapshot {
             (old.position == new.position).then(|| old.version.min(new.version).next()..=old.version.max(new.version));
         let drivers = versions.as_ref().map_or(segments.clone(), |versions| writers_of(&base, versions));
         let slices = self.slices(&base, &drivers, KeyRange::default())?;
-        let output = base.schema.output(&base.schema.all_places(), [change_type()]);
+        let output = base.schema.output(&base.schema.all_columns(), [change_type()]);
         let schema = output.clone();
         let batches = pipeline::map(slices.into_iter().map(Ok), self.budget.threads, move |slice| {
             let timelines = match &versions {
@@ -193,7 +193,7 @@ impl Snapshot {
             Field::new("_commit_version", DataType::Int64, false),
             Field::new("_commit_timestamp", schema.instant_type(), false),
         ];
-        let output = schema.output(&schema.all_places(), added);
+        let output = schema.output(&schema.all_columns(), added);
         let schema = output.clone();
         Ok(Batches::new(output, self.map_changes(since, move |base, changes| change_batch(base, &schema, &changes))?))
     }

@@ -25,14 +25,14 @@ pub fn table_id(snapshot: &Snapshot) -> u64 {
 /// A segment of which a snapshot sees some rows.
 pub struct SeenSegment {
     base: Arc<Base>,
-    place: u32,
+    segment_index: u32,
     /// The rows that it does not see.
     pub hidden: RoaringBitmap,
 }
 
 impl SeenSegment {
     fn segment(&self) -> &Segment {
-        &self.base.segments[self.place as usize]
+        &self.base.segments[self.segment_index as usize]
     }
 
     /// All its rows, seen or not.
@@ -76,7 +76,7 @@ impl SeenSegment {
     pub fn rows(&self) -> Result<Batches> {
         let (schema, all, mut batches) =
             (&self.base.schema, BooleanBuffer::new_set(self.row_count() as usize), Vec::new());
-        self.segment().scan(schema, &schema.all_places(), 0, &all, |rows, columns| {
+        self.segment().scan(schema, &schema.all_columns(), 0, &all, |rows, columns| {
             batches.push(batch(&schema.arrow(), rows, columns));
             Ok(())
         })?;
@@ -102,6 +102,6 @@ pub fn seen_segments(snapshot: &Snapshot) -> Result<Vec<SeenSegment>> {
     let seen = hidden
         .into_iter()
         .zip(0..)
-        .filter_map(|(hidden, place)| Some(SeenSegment { base: base.clone(), place, hidden: hidden? }));
+        .filter_map(|(hidden, segment_index)| Some(SeenSegment { base: base.clone(), segment_index, hidden: hidden? }));
     Ok(seen.filter(|own| own.hidden.len() < own.row_count().into()).collect())
 }

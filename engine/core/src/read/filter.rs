@@ -17,9 +17,9 @@ pub(crate) type Condition = (String, Comparison, Value);
 
 impl Filter {
     pub(crate) fn new(schema: &TableSchema, (name, comparison, value): &Condition) -> Result<Self> {
-        let place = schema.place(name)?;
-        let role = format_args!("the filter on {}", quoted(schema.name(place)));
-        Self::of_type(place, schema.ty(place), schema.zone(), *comparison, value, role)
+        let column_index = schema.column_index(name)?;
+        let role = format_args!("the filter on {}", quoted(schema.name(column_index)));
+        Self::of_type(column_index, schema.ty(column_index), schema.zone(), *comparison, value, role)
     }
 
     /// Which of `rows` lie in a page that may hold a match.
@@ -40,7 +40,7 @@ impl Filter {
             Greater | GreaterOrEqual if !self.value.data_type().is_floating() => (None, Some(self.comparison)),
             _ => return Ok(None),
         };
-        let Some(pages) = segment.page_bounds(schema, self.place)? else { return Ok(None) };
+        let Some(pages) = segment.page_bounds(schema, self.column_index)? else { return Ok(None) };
         let tests = [(of_min, &pages.mins), (of_max, &pages.maxes)].into_iter();
         let tests = tests
             .filter(|(_, bounds)| bounds.len() == pages.rows.len() && bounds.data_type() == self.value.data_type());
@@ -71,7 +71,7 @@ pub(crate) fn refine(
     for filter in filters {
         let (mut passed, mut candidates) = (BooleanBufferBuilder::new(mask.len()), mask.set_indices());
         passed.append_n(mask.len(), false);
-        segment.scan(schema, &[filter.place], first, &mask, |_, columns| {
+        segment.scan(schema, &[filter.column_index], first, &mask, |_, columns| {
             let verdicts = filter.passes(&columns[0])?;
             verdicts
                 .iter()
@@ -88,9 +88,9 @@ pub(crate) fn refine(
 /// The keys that filters on the leading key columns leave possible.
 pub(crate) fn key_range(filters: &[Filter], schema: &TableSchema) -> Result<KeyRange> {
     let (mut range, mut prefix) = (KeyRange::default(), Vec::new());
-    for &place in schema.key_places() {
+    for &column_index in schema.key_columns() {
         let mut fixed = None;
-        for filter in filters.iter().filter(|filter| filter.place == place) {
+        for filter in filters.iter().filter(|filter| filter.column_index == column_index) {
             let bound = [&prefix, key::encode(std::slice::from_ref(&filter.value))?.value(0)].concat();
             let equal = KeyRange::with_prefix(&bound);
             range = range.clone().intersect(match filter.comparison {

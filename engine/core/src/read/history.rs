@@ -234,7 +234,7 @@ impl Snapshot {
         let added = ["_inserts", "_updates", "_deletes"].map(|name| Field::new(name, DataType::Int64, false));
         self.map_intervals(
             options,
-            schema.output(schema.key_places(), added),
+            schema.output(schema.key_columns(), added),
             move |base, output, timelines, intervals| {
                 let count = |own: &[Interval]| {
                     let starts = |is_update| {

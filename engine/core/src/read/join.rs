@@ -166,7 +166,7 @@ impl Join {
             find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()).at("the facts"))
         };
         let (on, time) = (options.on.iter().map(find).collect::<Result<Vec<_>>>()?, find(&options.time)?);
-        if on.len() != schema.key_places().len() {
+        if on.len() != schema.key_columns().len() {
             return Err(Error::invalid(format_args!(
                 "a join is on one column for each of the key's: {}",
                 schema.key().join(", ")
@@ -177,11 +177,12 @@ impl Join {
             let ty = on
                 .iter()
                 .position(|&own| own == column)
-                .map_or_else(|| column_type(field), |part| Ok(schema.ty(schema.key_places()[part]).clone()))?;
+                .map_or_else(|| column_type(field), |part| Ok(schema.ty(schema.key_columns()[part]).clone()))?;
             fields.push(Field::new(field.name(), ty.to_arrow(schema.timezone()), true));
         }
-        let (facts, values) = (Arc::new(Schema::new(fields.clone())), schema.value_places().collect::<Vec<_>>());
-        let added = values.iter().map(|&place| (schema.name(place), schema.data_type(place).clone()));
+        let (facts, values) = (Arc::new(Schema::new(fields.clone())), schema.value_columns().collect::<Vec<_>>());
+        let added =
+            values.iter().map(|&column_index| (schema.name(column_index), schema.data_type(column_index).clone()));
         for (name, data_type) in added
             .chain([("_valid_from", schema.position_type())])
             .chain(options.row_id.then_some(("_row_id", DataType::Utf8)))
@@ -193,14 +194,14 @@ impl Join {
             fields.push(Field::new(name, data_type, true));
         }
         let as_key = |value: &Value| {
-            let part = |&place: &usize| {
+            let part = |&column_index: &usize| {
                 value.to_array(
-                    schema.ty(place),
+                    schema.ty(column_index),
                     schema.zone(),
-                    format_args!("the unmatched value for {}", quoted(schema.name(place))),
+                    format_args!("the unmatched value for {}", quoted(schema.name(column_index))),
                 )
             };
-            schema.key_places().iter().map(part).collect::<Result<Vec<_>>>()
+            schema.key_columns().iter().map(part).collect::<Result<Vec<_>>>()
         };
         let base = snapshot.state.view(Keys::Within(&KeyRange::default()))?;
         let (segments, unmatched) =
@@ -249,7 +250,7 @@ impl Join {
         round.iter().for_each(|batch| {
             slicer.add_keys(&batch.keys, crate::runtime::budget::Size { rows: batch.keys.len(), bytes: 0 })
         });
-        slicer.add_segments(self.segments.iter().map(|&place| &self.base.segments[place as usize]))?;
+        slicer.add_segments(self.segments.iter().map(|&segment_index| &self.base.segments[segment_index as usize]))?;
         // Source 0 is a row of NULLs, for the facts that match nothing.
         let mut sources = vec![
             self.output.fields()[self.facts.fields().len()..]

@@ -64,7 +64,7 @@ impl ScanOptions {
 }
 
 pub(super) fn places_of(schema: &TableSchema, names: Option<&[String]>) -> Result<Vec<usize>> {
-    names.map_or_else(|| Ok(schema.all_places()), |names| names.iter().map(|name| schema.place(name)).collect())
+    names.map_or_else(|| Ok(schema.all_columns()), |names| names.iter().map(|name| schema.column_index(name)).collect())
 }
 
 struct Scan {
@@ -72,7 +72,7 @@ struct Scan {
     sight: Sight,
     segments: Vec<u32>,
     filters: Vec<Filter>,
-    places: Vec<usize>,
+    column_indexes: Vec<usize>,
     output: SchemaRef,
 }
 
@@ -101,16 +101,16 @@ impl Snapshot {
 
     pub(crate) fn scan_range(
         &self,
-        places: Vec<usize>,
+        column_indexes: Vec<usize>,
         filters: Vec<Filter>,
         range: KeyRange,
         unordered: bool,
     ) -> Result<Batches> {
         let (base, sight, threads) = (self.state.view(Keys::Within(&range))?, self.sight()?, self.budget.threads);
         let mut segments = sight.segments(&base);
-        segments.retain(|&place| base.segments[place as usize].overlaps(&range));
-        let output = base.schema.output(&places, []);
-        let scan = Arc::new(Scan { base, sight, segments, filters, places, output: output.clone() });
+        segments.retain(|&segment_index| base.segments[segment_index as usize].overlaps(&range));
+        let output = base.schema.output(&column_indexes, []);
+        let scan = Arc::new(Scan { base, sight, segments, filters, column_indexes, output: output.clone() });
         if !unordered {
             let slices = self.slices(&scan.base, &scan.segments, range)?;
             let batches = pipeline::map(slices.into_iter().map(Ok), threads, move |slice| scan.in_order(&slice));
@@ -118,10 +118,11 @@ impl Snapshot {
         }
         let tasks: Vec<(u32, Option<Piece>)> = match sight.needs_merge(&scan.base) {
             true => self.merged_pieces(&scan, range.clone())?.map(|piece| (piece.segment, Some(piece))).collect(),
-            false => scan.segments.iter().map(|&place| (place, None)).collect(),
+            false => scan.segments.iter().map(|&segment_index| (segment_index, None)).collect(),
         };
-        let batches = pipeline::map(tasks.into_iter().map(Ok), threads, move |(place, merged)| {
-            let piece = if merged.is_some() { merged } else { pieces(&scan.base, scan.sight, &[place], &range)?.pop() };
+        let batches = pipeline::map(tasks.into_iter().map(Ok), threads, move |(column_index, merged)| {
+            let piece =
+                if merged.is_some() { merged } else { pieces(&scan.base, scan.sight, &[column_index], &range)?.pop() };
             piece.map_or(Ok(Vec::new()), |piece| scan.read(&scan.refine(piece)?))
         });
         Ok(Batches::new(output, pipeline::flatten(batches)))
@@ -159,7 +160,7 @@ impl Scan {
 
     fn read(&self, piece: &Piece) -> Result<Vec<RecordBatch>> {
         let (segment, mut batches) = (&self.base.segments[piece.segment as usize], Vec::new());
-        segment.scan(&self.base.schema, &self.places, piece.first, &piece.mask, |rows, columns| {
+        segment.scan(&self.base.schema, &self.column_indexes, piece.first, &piece.mask, |rows, columns| {
             batches.push(batch(&self.output, rows, columns)?);
             Ok(())
         })?;
@@ -187,6 +188,6 @@ impl Scan {
             let piece = &seen[slot.source as usize];
             Slot { source: piece.segment, row: piece.first + rows[slot.source as usize][slot.row as usize].row }
         });
-        Ok(vec![batch(&self.output, slots.len(), gather(&self.base, &self.places, stored)?)?])
+        Ok(vec![batch(&self.output, slots.len(), gather(&self.base, &self.column_indexes, stored)?)?])
     }
 }

@@ -27,7 +27,7 @@ pub(super) fn row_id(key: &[u8], start: Position) -> String {
 pub(super) struct Shape {
     schema: TableSchema,
     /// The table's columns that are shown or filtered. The added ones follow them.
-    places: Vec<usize>,
+    column_indexes: Vec<usize>,
     filters: Vec<Filter>,
     shown: Vec<usize>,
     pub(super) output: SchemaRef,
@@ -49,17 +49,17 @@ impl Shape {
             options.current_flag.then(|| Field::new("_is_current", DataType::Boolean, false)),
             options.row_id.then(|| Field::new("_row_id", DataType::Utf8, false)),
         ];
-        let (all, width) = (schema.output(&schema.all_places(), added.into_iter().flatten()), schema.width());
+        let (all, width) = (schema.output(&schema.all_columns(), added.into_iter().flatten()), schema.width());
         let names = all.fields().iter().map(|field| field.name().as_str());
         let find = |name: &String| find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()));
         let mut shown =
-            options.columns.as_ref().map_or(Ok(schema.all_places()), |names| names.iter().map(find).collect())?;
-        if shown.iter().all(|&place| place < width) {
+            options.columns.as_ref().map_or(Ok(schema.all_columns()), |names| names.iter().map(find).collect())?;
+        if shown.iter().all(|&column_index| column_index < width) {
             shown.extend(width..all.fields().len());
         }
-        let mut fields: Vec<Field> = shown.iter().map(|&place| all.field(place).clone()).collect();
+        let mut fields: Vec<Field> = shown.iter().map(|&column_index| all.field(column_index).clone()).collect();
         for (old, new) in &options.renames {
-            let own = shown.iter().map(|&place| all.field(place).name().as_str());
+            let own = shown.iter().map(|&column_index| all.field(column_index).name().as_str());
             fields[find_name(own.clone(), old).ok_or_else(|| no_such_column(old, own))?].set_name(new);
         }
         if let Some(at) =
@@ -71,18 +71,28 @@ impl Shape {
             )));
         }
         let filtered = options.conditions.iter().map(|condition| find(&condition.0)).collect::<Result<Vec<_>>>()?;
-        let places: Vec<usize> = (0..width).filter(|place| shown.contains(place) || filtered.contains(place)).collect();
-        let read_at = |place: usize| places.partition_point(|&own| own < place) + place.saturating_sub(width);
-        let filter = |((name, comparison, value), &place): (&(String, _, _), &usize)| {
+        let column_indexes: Vec<usize> =
+            (0..width).filter(|column_index| shown.contains(column_index) || filtered.contains(column_index)).collect();
+        let read_at = |column_index: usize| {
+            column_indexes.partition_point(|&own| own < column_index) + column_index.saturating_sub(width)
+        };
+        let filter = |((name, comparison, value), &column_index): (&(String, _, _), &usize)| {
             let role = format_args!("the filter on {}", quoted(name));
-            Filter::of_type(read_at(place), &column_type(all.field(place))?, schema.zone(), *comparison, value, role)
+            Filter::of_type(
+                read_at(column_index),
+                &column_type(all.field(column_index))?,
+                schema.zone(),
+                *comparison,
+                value,
+                role,
+            )
         };
         let open_end = options.open_end.as_ref().map(|end| schema.position(end, "the open end")).transpose()?;
         Ok(Self {
             schema: schema.clone(),
             filters: options.conditions.iter().zip(&filtered).map(filter).collect::<Result<_>>()?,
             shown: shown.into_iter().map(read_at).collect(),
-            places,
+            column_indexes,
             output: Arc::new(Schema::new(fields)),
             open_end: open_end.map(|end| if options.dates { schema.zone().day_of(end.0) } else { end.0 }),
             options: options.clone(),
@@ -104,7 +114,7 @@ impl Shape {
         // Of one day's versions only the last is left, since the others would be empty.
         intervals.retain(|own| own.end.is_none_or(|end| self.bound(own.start()) < self.bound(end)));
         let (each, step) = (|| intervals.iter(), i64::from(self.options.end_inclusive));
-        let mut columns = gather(base, &self.places, each().map(|own| own.event.slot()))?;
+        let mut columns = gather(base, &self.column_indexes, each().map(|own| own.event.slot()))?;
         columns.push(self.bounds(Int64Array::from_iter_values(each().map(|own| self.bound(own.start())))));
         columns
             .push(self.bounds(each().map(|own| own.end.map(|end| self.bound(end) - step).or(self.open_end)).collect()));
@@ -119,7 +129,7 @@ impl Shape {
         }
         let mut passed = BooleanBuffer::new_set(intervals.len());
         for filter in &self.filters {
-            passed = &passed & &filter.passes(&columns[filter.place])?;
+            passed = &passed & &filter.passes(&columns[filter.column_index])?;
         }
         let (shown, rows): (Vec<_>, _) =
             (self.shown.iter().map(|&at| columns[at].clone()).collect(), passed.count_set_bits());

@@ -66,7 +66,7 @@ impl Snapshot {
         let (keys, sight) = (self.schema().encode_key(key)?, self.sight()?);
         let base = self.state.view(Keys::These(&keys))?;
         let Some(event) = sight.look_up_one(&base, keys.value(0))?.filter(Event::is_row) else { return Ok(None) };
-        let columns = gather(&base, &base.schema.all_places(), [event.slot()].into_iter())?;
+        let columns = gather(&base, &base.schema.all_columns(), [event.slot()].into_iter())?;
         batch(&base.schema.arrow(), 1, columns).map(Some)
     }
 
@@ -99,7 +99,7 @@ impl Snapshot {
 
     pub(crate) fn sight(&self) -> Result<Sight> {
         Ok(match self.as_of {
-            Some(time) if self.schema().sequence_place().is_none() => {
+            Some(time) if self.schema().sequence_column().is_none() => {
                 Sight::at(self.state.version_as_of(time, self.version)?)
             }
             position => Sight { version: self.version, position },
@@ -108,7 +108,7 @@ impl Snapshot {
 
     pub(crate) fn slices(&self, base: &Base, segments: &[u32], range: KeyRange) -> Result<Vec<KeyRange>> {
         let mut slicer = Slicer::new(range, self.budget.slice);
-        slicer.add_segments(segments.iter().map(|&place| &base.segments[place as usize]))?;
+        slicer.add_segments(segments.iter().map(|&segment_index| &base.segments[segment_index as usize]))?;
         Ok(slicer.cut(1))
     }
 }

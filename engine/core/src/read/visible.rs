@@ -26,8 +26,13 @@ impl Piece {
 /// The rows that `sight` sees in `range`. If it needs a merge, `segments` are all of [`Sight::segments`].
 pub(crate) fn pieces(base: &Base, sight: Sight, segments: &[u32], range: &KeyRange) -> Result<Vec<Piece>> {
     let mut spans = Vec::new();
-    for &place in segments.iter().filter(|&&place| base.segments[place as usize].overlaps(range)) {
-        spans.extend(Some((place, base.segments[place as usize].rows_in(range)?)).filter(|(_, rows)| !rows.is_empty()));
+    for &segment_index in
+        segments.iter().filter(|&&segment_index| base.segments[segment_index as usize].overlaps(range))
+    {
+        spans.extend(
+            Some((segment_index, base.segments[segment_index as usize].rows_in(range)?))
+                .filter(|(_, rows)| !rows.is_empty()),
+        );
     }
     if sight.needs_merge(base) {
         return merge(base, sight, spans, range);
@@ -41,16 +46,16 @@ pub(crate) fn pieces(base: &Base, sight: Sight, segments: &[u32], range: &KeyRan
 /// The largest rowset usually dwarfs the rest. Then it passes through undecoded, and only the keys of the others are
 /// merged and looked up in it.
 fn merge(base: &Base, sight: Sight, spans: Vec<(u32, Range<RowId>)>, range: &KeyRange) -> Result<Vec<Piece>> {
-    let segment = |place: u32| &base.segments[place as usize];
+    let segment = |segment_index: u32| &base.segments[segment_index as usize];
     let passing = passing_through(base, sight, &spans)?;
     let (mut masks, mut mask_of) = (Vec::new(), vec![0; base.segments.len()]);
-    for (place, rows) in &spans {
+    for (segment_index, rows) in &spans {
         let mut mask = BooleanBufferBuilder::new(rows.len());
-        match passing.contains(place) {
-            true => mask.append_buffer(&segment(*place).open_at(sight.version, rows.clone())?),
+        match passing.contains(segment_index) {
+            true => mask.append_buffer(&segment(*segment_index).open_at(sight.version, rows.clone())?),
             false => mask.append_n(rows.len(), false),
         }
-        mask_of[*place as usize] = masks.len();
+        mask_of[*segment_index as usize] = masks.len();
         masks.push(mask);
     }
     let mut set = |event: &Event, is_seen: bool| {
@@ -58,21 +63,25 @@ fn merge(base: &Base, sight: Sight, spans: Vec<(u32, Range<RowId>)>, range: &Key
         masks[at].set_bit((event.row - spans[at].1.start) as usize, is_seen);
     };
 
-    let merged: Vec<u32> = spans.iter().map(|(place, _)| *place).filter(|place| !passing.contains(place)).collect();
+    let merged: Vec<u32> = spans
+        .iter()
+        .map(|(segment_index, _)| *segment_index)
+        .filter(|segment_index| !passing.contains(segment_index))
+        .collect();
     let timelines = Timelines::of_range(base, &merged, range)?;
     let mut winners: Vec<Option<&Event>> = timelines.iter().map(|timeline| sight.last(base, timeline)).collect();
     if !passing.is_empty() && !winners.is_empty() {
         let keys = timelines.keys(0..timelines.len())?;
         let hashes = hashes(&keys);
-        for &place in &passing {
+        for &segment_index in &passing {
             probe(
-                segment(place),
+                segment(segment_index),
                 &keys,
                 &hashes,
                 |_| true,
                 |at, rows| {
                     for row in rows {
-                        let rival = Event { stamp: segment(place).stamp(row)?, segment: place, row };
+                        let rival = Event { stamp: segment(segment_index).stamp(row)?, segment: segment_index, row };
                         match winners[at] {
                             Some(winner) if winner.rank() > rival.rank() => set(&rival, false),
                             _ if sight.admits(base, &rival.stamp) => winners[at] = None,

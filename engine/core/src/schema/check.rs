@@ -6,7 +6,7 @@ use arrow_buffer::BooleanBuffer;
 use lalian_format::definition::{self, Definition};
 
 use crate::error::names::{find_name, no_such_column, quoted};
-use crate::schema::definition::place_once_named;
+use crate::schema::definition::column_once_named;
 use crate::values::filter::{Filter, ONE_CONDITION, unquote};
 use crate::values::text::print_all;
 use crate::{Comparison, Error, Result, TableSchema};
@@ -71,11 +71,11 @@ pub(crate) fn parse(rule: &str, table: &Definition, former_names_too: bool) -> R
         Some((name, _)) => no_such_column(name, names.clone()),
         None => Error::invalid(format_args!("a rule is {FORMS}")),
     };
-    let was_named = |name: &str| place_once_named(table, name).filter(|_| former_names_too);
+    let was_named = |name: &str| column_once_named(table, name).filter(|_| former_names_too);
     let found =
         splits.find_map(|(name, test)| Some((find_name(names.clone(), name).or_else(|| was_named(name))?, test)));
-    let (place, test) = found.ok_or_else(|| fault.at(format_args!("the check {}", quoted(rule))))?;
-    Ok(definition::Check { column: table.columns[place].id, test: test.to_owned(), warns: warning.is_some() })
+    let (column_index, test) = found.ok_or_else(|| fault.at(format_args!("the check {}", quoted(rule))))?;
+    Ok(definition::Check { column: table.columns[column_index].id, test: test.to_owned(), warns: warning.is_some() })
 }
 
 /// Whether two rules differ only in spaces and letter case of their own words.
@@ -103,7 +103,7 @@ pub(crate) fn add(table: &mut Definition, rule: &str) -> Result<()> {
 
 /// A rule in today's name for its column.
 pub(crate) fn spell(table: &Definition, check: &definition::Check) -> String {
-    let name = table.place_of(check.column).map_or("", |place| &table.columns[place].name);
+    let name = table.column_index_of(check.column).map_or("", |column_index| &table.columns[column_index].name);
     format!("{}{name} {}", if check.warns { "warn: " } else { "" }, check.test)
 }
 
@@ -119,19 +119,27 @@ enum Test {
 #[derive(Debug)]
 pub(crate) struct Check {
     pub(crate) rule: String,
-    pub(crate) place: usize,
+    pub(crate) column_index: usize,
     pub(crate) warns: bool,
     test: Test,
 }
 
 impl Check {
     pub(crate) fn new(schema: &TableSchema, stored: &definition::Check) -> Result<Self> {
-        let (rule, place) = (spell(schema.definition(), stored), schema.definition().place_of(stored.column));
-        let (Some(place), Some(words)) = (place, Words::parse(&stored.test)) else {
+        let (rule, column_index) =
+            (spell(schema.definition(), stored), schema.definition().column_index_of(stored.column));
+        let (Some(column_index), Some(words)) = (column_index, Words::parse(&stored.test)) else {
             return Err(Error::internal(format_args!("the check {} cannot be read", quoted(&rule))));
         };
         let filter = |comparison, value: &str| {
-            Filter::of_type(place, schema.ty(place), schema.zone(), comparison, &value.into(), "its value")
+            Filter::of_type(
+                column_index,
+                schema.ty(column_index),
+                schema.zone(),
+                comparison,
+                &value.into(),
+                "its value",
+            )
         };
         let test = match words {
             Words::NotNull => Ok(Test::NotNull),
@@ -145,7 +153,7 @@ impl Check {
             }),
         };
         let test = test.map_err(|error| Error::invalid(error).at(format_args!("the check {}", quoted(&rule))))?;
-        Ok(Self { rule, place, warns: stored.warns, test })
+        Ok(Self { rule, column_index, warns: stored.warns, test })
     }
 
     /// Which values fail.

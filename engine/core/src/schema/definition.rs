@@ -90,6 +90,6 @@ fn check_roles(table: &Definition) -> Result<()> {
 }
 
 /// Where the column lies that had this name before it was renamed.
-pub(crate) fn place_once_named(table: &Definition, name: &str) -> Option<usize> {
+pub(crate) fn column_once_named(table: &Definition, name: &str) -> Option<usize> {
     table.columns.iter().position(|column| find_name(column.former_names.iter().map(String::as_str), name).is_some())
 }

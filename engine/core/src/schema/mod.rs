@@ -30,9 +30,9 @@ struct Resolved {
     definition: Definition,
     zone: Zone,
     arrow: SchemaRef,
-    key_places: Vec<usize>,
-    compared_places: Vec<usize>,
-    sequence_place: Option<usize>,
+    key_columns: Vec<usize>,
+    compared_columns: Vec<usize>,
+    sequence_column: Option<usize>,
     /// Made on first use, which no read comes to.
     checks: OnceLock<Vec<Check>>,
 }
@@ -55,12 +55,12 @@ impl TableSchema {
 
     /// The names of the key columns.
     pub fn key(&self) -> Vec<&str> {
-        self.0.key_places.iter().map(|&place| self.name(place)).collect()
+        self.0.key_columns.iter().map(|&column_index| self.name(column_index)).collect()
     }
 
     /// The name of the sequence column, if there is one.
     pub fn sequence(&self) -> Option<&str> {
-        self.0.sequence_place.map(|place| self.name(place))
+        self.0.sequence_column.map(|column_index| self.name(column_index))
     }
 
     /// The names of the columns whose changes open no version.
@@ -90,9 +90,9 @@ impl TableSchema {
         });
         Ok(Self(Arc::new(Resolved {
             arrow: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            key_places: definition.key_places(),
-            compared_places: definition.compared_places(),
-            sequence_place: definition.sequence.and_then(|id| definition.place_of(id)),
+            key_columns: definition.key_columns(),
+            compared_columns: definition.compared_columns(),
+            sequence_column: definition.sequence.and_then(|id| definition.column_index_of(id)),
             checks: OnceLock::new(),
             zone,
             definition,
@@ -116,81 +116,86 @@ impl TableSchema {
         self.0.definition.columns.len()
     }
 
-    pub(crate) fn name(&self, place: usize) -> &str {
-        &self.0.definition.columns[place].name
+    pub(crate) fn name(&self, column_index: usize) -> &str {
+        &self.0.definition.columns[column_index].name
     }
 
-    pub(crate) fn ty(&self, place: usize) -> &ColumnType {
-        &self.0.definition.columns[place].ty
+    pub(crate) fn ty(&self, column_index: usize) -> &ColumnType {
+        &self.0.definition.columns[column_index].ty
     }
 
-    pub(crate) fn data_type(&self, place: usize) -> &DataType {
-        self.0.arrow.field(place).data_type()
+    pub(crate) fn data_type(&self, column_index: usize) -> &DataType {
+        self.0.arrow.field(column_index).data_type()
     }
 
-    pub(crate) fn all_places(&self) -> Vec<usize> {
+    pub(crate) fn all_columns(&self) -> Vec<usize> {
         (0..self.width()).collect()
     }
 
-    pub(crate) fn key_places(&self) -> &[usize] {
-        &self.0.key_places
+    pub(crate) fn key_columns(&self) -> &[usize] {
+        &self.0.key_columns
     }
 
     /// The columns outside the key.
-    pub(crate) fn value_places(&self) -> impl Iterator<Item = usize> {
-        (0..self.width()).filter(|place| !self.0.key_places.contains(place))
+    pub(crate) fn value_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.width()).filter(|column_index| !self.0.key_columns.contains(column_index))
     }
 
-    pub(crate) fn compared_places(&self) -> &[usize] {
-        &self.0.compared_places
+    pub(crate) fn compared_columns(&self) -> &[usize] {
+        &self.0.compared_columns
     }
 
-    pub(crate) fn sequence_place(&self) -> Option<usize> {
-        self.0.sequence_place
+    pub(crate) fn sequence_column(&self) -> Option<usize> {
+        self.0.sequence_column
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         find_name(self.columns().map(|(name, _)| name), name)
     }
 
-    pub(crate) fn place(&self, name: &str) -> Result<usize> {
+    pub(crate) fn column_index(&self, name: &str) -> Result<usize> {
         self.find(name).ok_or_else(|| no_such_column(name, self.columns().map(|(name, _)| name)))
     }
 
-    /// The columns at `places`, then `extra`.
-    pub(crate) fn output(&self, places: &[usize], extra: impl IntoIterator<Item = Field>) -> SchemaRef {
-        let own = places.iter().map(|&place| self.0.arrow.fields()[place].clone());
+    /// The columns at `column_indexes`, then `extra`.
+    pub(crate) fn output(&self, column_indexes: &[usize], extra: impl IntoIterator<Item = Field>) -> SchemaRef {
+        let own = column_indexes.iter().map(|&column_index| self.0.arrow.fields()[column_index].clone());
         Arc::new(Schema::new(own.chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>()))
     }
 
     /// One key, encoded.
     pub(crate) fn encode_key(&self, values: impl IntoIterator<Item = impl Into<Value>>) -> Result<BinaryArray> {
-        Ok(key::encode(&self.key_columns(values)?)?)
+        Ok(key::encode(&self.key_arrays(values)?)?)
     }
 
-    pub(crate) fn key_columns(&self, values: impl IntoIterator<Item = impl Into<Value>>) -> Result<Vec<ArrayRef>> {
+    pub(crate) fn key_arrays(&self, values: impl IntoIterator<Item = impl Into<Value>>) -> Result<Vec<ArrayRef>> {
         let values: Vec<Value> = values.into_iter().map(Into::into).collect();
-        if values.len() != self.0.key_places.len() {
+        if values.len() != self.0.key_columns.len() {
             let (key, given) = (self.key().join(", "), values.len());
             return Err(Error::invalid(format_args!("a key has one value for each of ({key}), and this has {given}")));
         }
-        let column = |(value, &place): (&Value, &usize)| {
-            value.to_array(self.ty(place), self.zone(), format_args!("key column {}", quoted(self.name(place))))
+        let column = |(value, &column_index): (&Value, &usize)| {
+            value.to_array(
+                self.ty(column_index),
+                self.zone(),
+                format_args!("key column {}", quoted(self.name(column_index))),
+            )
         };
-        values.iter().zip(&self.0.key_places).map(column).collect()
+        values.iter().zip(&self.0.key_columns).map(column).collect()
     }
 
     pub(crate) fn decode_keys<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
-        let types: Vec<_> = self.0.key_places.iter().map(|&place| self.data_type(place).clone()).collect();
+        let types: Vec<_> =
+            self.0.key_columns.iter().map(|&column_index| self.data_type(column_index).clone()).collect();
         key::decode(&types, keys).ok_or_else(|| Error::new(ErrorKind::Damaged, "an index holds a malformed key"))
     }
 
     /// Rows that hold these keys and nothing else, as tombstones do.
     pub(crate) fn bare_rows(&self, keys: &BinaryArray) -> Result<Vec<ArrayRef>> {
         let mut columns: Vec<_> =
-            (0..self.width()).map(|place| new_null_array(self.data_type(place), keys.len())).collect();
-        for (&place, column) in self.0.key_places.iter().zip(self.decode_keys(keys.iter().flatten())?) {
-            columns[place] = column;
+            (0..self.width()).map(|column_index| new_null_array(self.data_type(column_index), keys.len())).collect();
+        for (&column_index, column) in self.0.key_columns.iter().zip(self.decode_keys(keys.iter().flatten())?) {
+            columns[column_index] = column;
         }
         Ok(columns)
     }
@@ -205,7 +210,7 @@ impl TableSchema {
     }
 
     pub(crate) fn has_integer_positions(&self) -> bool {
-        self.0.sequence_place.is_some_and(|place| self.ty(place).is_integer())
+        self.0.sequence_column.is_some_and(|column_index| self.ty(column_index).is_integer())
     }
 
     pub(crate) fn position_type(&self) -> DataType {

@@ -4,7 +4,7 @@ use lalian_format::definition::Definition;
 
 use crate::error::names::{find_name, list_names, no_such_column, quoted};
 use crate::schema::check;
-use crate::schema::definition::{add_column, ignored_ids, place_once_named, validated};
+use crate::schema::definition::{add_column, column_once_named, ignored_ids, validated};
 use crate::values::convert::column_type;
 use crate::values::text::Zone;
 use crate::{ColumnType, Error, Mode, Result, TableSchema};
@@ -122,7 +122,8 @@ impl TableSpec {
     /// The type given for a column, whose name may differ in case and outer spaces.
     #[doc(hidden)]
     pub fn column_type(&self, name: &str) -> Option<&ColumnType> {
-        find_name(self.columns.iter().map(|(name, _)| name.as_str()), name).map(|place| &self.columns[place].1)
+        find_name(self.columns.iter().map(|(name, _)| name.as_str()), name)
+            .map(|column_index| &self.columns[column_index].1)
     }
 
     /// Puts the columns that were `found` in some input first. One that this has already keeps the type given here.
@@ -130,7 +131,7 @@ impl TableSpec {
     pub fn with_found_columns(mut self, mut found: Vec<(String, ColumnType)>) -> Self {
         for (name, ty) in self.columns {
             match find_name(found.iter().map(|(name, _)| name.as_str()), &name) {
-                Some(place) => found[place].1 = ty,
+                Some(column_index) => found[column_index].1 = ty,
                 None => found.push((name, ty)),
             }
         }
@@ -146,7 +147,7 @@ impl TableSpec {
             Err(Error::invalid(format_args!("the table's {what} is {actual}, not {given}")))
         };
         let column =
-            |name: &String| schema.find(name).or_else(|| place_once_named(table, name)).map(|at| &table.columns[at]);
+            |name: &String| schema.find(name).or_else(|| column_once_named(table, name)).map(|at| &table.columns[at]);
         let ids = |names: &[String]| names.iter().map(|name| column(name).map(|c| c.id)).collect::<Option<Vec<_>>>();
         let shown = |names: &[String]| list_names(names.iter().map(String::as_str));
         if !self.key.is_empty() && ids(&self.key).as_ref() != Some(&table.key) {
@@ -166,7 +167,7 @@ impl TableSpec {
             // A name that matches nothing may be that of an ignored column that was dropped.
             let given: Vec<_> = names.iter().map(|name| column(name).map(|c| c.id)).collect();
             let is_given = |set: &Vec<FieldId>| {
-                set.len() == given.len() && set.iter().all(|&id| given.contains(&table.place_of(id).map(|_| id)))
+                set.len() == given.len() && set.iter().all(|&id| given.contains(&table.column_index_of(id).map(|_| id)))
             };
             if !is_given(&ignored_ids(table)) && !table.former_ignored.iter().any(is_given) {
                 let actual = format!("[{}]", list_names(schema.ignored().into_iter()));
@@ -181,7 +182,7 @@ impl TableSpec {
                 table
                     .former_checks
                     .iter()
-                    .any(|own| table.place_of(own.column).is_none() && rule.trim().ends_with(&own.test))
+                    .any(|own| table.column_index_of(own.column).is_none() && rule.trim().ends_with(&own.test))
             };
             if !is_lost() && !is_known(check::parse(rule, table, true)?) {
                 return Err(Error::invalid(format_args!(
@@ -213,11 +214,13 @@ impl TableSpec {
             add_column(&mut table, name, ty)?;
         }
         let names = self.columns.iter().map(|(name, _)| name.as_str());
-        let place = |name: &String| find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()));
-        table.key = self.key.iter().map(|name| Ok(table.columns[place(name)?].id)).collect::<Result<_>>()?;
-        table.sequence = self.sequence.as_ref().map(place).transpose()?.map(|place| table.columns[place].id);
+        let column_index =
+            |name: &String| find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()));
+        table.key = self.key.iter().map(|name| Ok(table.columns[column_index(name)?].id)).collect::<Result<_>>()?;
+        table.sequence =
+            self.sequence.as_ref().map(column_index).transpose()?.map(|column_index| table.columns[column_index].id);
         for name in self.ignored.iter().flatten() {
-            table.columns[place(name)?].ignored = true;
+            table.columns[column_index(name)?].ignored = true;
         }
         self.checks.iter().try_for_each(|rule| check::add(&mut table, rule))?;
         validated(table)

@@ -47,8 +47,8 @@ pub(crate) fn always_widens(from: &ColumnType, to: &ColumnType) -> Option<bool> 
     }
 }
 
-pub(crate) fn widen_column(table: &mut Definition, place: usize, ty: &ColumnType) -> Result<()> {
-    let column = &mut table.columns[place];
+pub(crate) fn widen_column(table: &mut Definition, column_index: usize, ty: &ColumnType) -> Result<()> {
+    let column = &mut table.columns[column_index];
     if column.ty == *ty {
         return Ok(());
     }
@@ -113,17 +113,19 @@ pub(crate) fn evolve(schema: &TableSchema, given: &[(String, ColumnType)]) -> Re
     for (name, ty) in given {
         match schema.find(name) {
             None => add_column(&mut table, name.trim(), ty)?,
-            Some(place) => {
-                let identifies_rows = schema.key_places().contains(&place) || schema.sequence_place() == Some(place);
+            Some(column_index) => {
+                let identifies_rows =
+                    schema.key_columns().contains(&column_index) || schema.sequence_column() == Some(column_index);
                 // What cannot widen is left as it is, and the values that do not fit it are refused with their place.
                 let may_take = |ty: &ColumnType| {
                     !identifies_rows
                         || ty.is_integer()
-                        || (*schema.ty(place) == ColumnType::Date && schema.sequence_place() == Some(place))
+                        || (*schema.ty(column_index) == ColumnType::Date
+                            && schema.sequence_column() == Some(column_index))
                 };
-                evolved_type(schema.ty(place), ty)
+                evolved_type(schema.ty(column_index), ty)
                     .filter(may_take)
-                    .map_or(Ok(()), |ty| widen_column(&mut table, place, &ty))?;
+                    .map_or(Ok(()), |ty| widen_column(&mut table, column_index, &ty))?;
             }
         }
     }

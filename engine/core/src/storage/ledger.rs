@@ -65,8 +65,8 @@ impl Ledger {
     /// Replaces the record of a commit that was prepared at this version and never made.
     pub(crate) fn push(&self, commit: CommitRecord) {
         let mut recent = self.recent.write();
-        let place = (commit.version.0 - self.first_recent.0) as usize;
-        match recent.get_mut(place) {
+        let offset = (commit.version.0 - self.first_recent.0) as usize;
+        match recent.get_mut(offset) {
             Some(stale) => *stale = commit,
             None => recent.push(commit),
         }
@@ -79,7 +79,7 @@ impl Ledger {
         listed: impl FnOnce(&CommitList) -> lalian_format::Result<T>,
     ) -> Result<T> {
         let found = match version.0.checked_sub(self.first_recent.0) {
-            Some(place) => self.recent.read().get(place as usize).map(recent),
+            Some(offset) => self.recent.read().get(offset as usize).map(recent),
             None => match self.lists.iter().rfind(|list| list.meta.first <= version) {
                 Some(list) => Some(listed(list.open()?)?),
                 None => None,

@@ -1,4 +1,4 @@
-//! The delta store: the rows of small commits, which are durable in the log and kept in memory until a flush.
+//! A memtable: the rows of small commits, which are durable in the log and kept in memory until a flush.
 //!
 //! It holds no marks. Which stored row each event closes is worked out when its rows become segments: on disk at a
 //! flush, or in memory for a read. So a compaction has nothing here to keep up to date.
@@ -24,7 +24,7 @@ const NONE: u32 = u32::MAX;
 const FILTER_WORDS: usize = 1 << 15;
 
 #[inline]
-fn filter_place(key: &[u8]) -> (usize, u64) {
+fn filter_bits(key: &[u8]) -> (usize, u64) {
     let hash = lalian_format::key::hash(key);
     ((hash >> 32) as usize % FILTER_WORDS, 1 << (hash % 64) | 1 << ((hash >> 6) % 64) | 1 << ((hash >> 12) % 64))
 }
@@ -95,25 +95,25 @@ pub(crate) enum Keys<'a> {
 
 /// Shared by many states. It only grows, and each of them looks no further than its own version.
 #[derive(Debug, Default)]
-pub(crate) struct Delta {
+pub(crate) struct Memtable {
     contents: RwLock<Contents>,
     memory_bytes: AtomicUsize,
 }
 
-impl Delta {
+impl Memtable {
     pub(crate) fn of(commits: Vec<SmallCommit>) -> Result<Arc<Self>, String> {
-        let delta = Self::default();
-        commits.into_iter().try_for_each(|commit| delta.push(commit)).map(|()| Arc::new(delta))
+        let memtable = Self::default();
+        commits.into_iter().try_for_each(|commit| memtable.push(commit)).map(|()| Arc::new(memtable))
     }
 
-    pub(crate) fn without_flushed(deltas: &[Arc<Self>], flushed: Version) -> Result<Vec<Arc<Self>>, String> {
+    pub(crate) fn without_flushed(memtables: &[Arc<Self>], flushed: Version) -> Result<Vec<Arc<Self>>, String> {
         let mut kept = Vec::new();
-        for (at, delta) in deltas.iter().enumerate() {
-            match delta.events_through(flushed) {
-                0 => kept.push(delta.clone()),
-                _ if at + 1 < deltas.len() && delta.last_version() <= Some(flushed) => {}
+        for (at, memtable) in memtables.iter().enumerate() {
+            match memtable.events_through(flushed) {
+                0 => kept.push(memtable.clone()),
+                _ if at + 1 < memtables.len() && memtable.last_version() <= Some(flushed) => {}
                 // A reader in another process has not parted its commits where the writer did.
-                _ => kept.push(Self::of(delta.commits_after(flushed))?),
+                _ => kept.push(Self::of(memtable.commits_after(flushed))?),
             }
         }
         Ok(kept)
@@ -133,7 +133,7 @@ impl Delta {
         while !rest.is_empty() {
             let offset = (commit.rows.len() - rest.len()) as u32;
             let event = InlineEvent::take(commit.time, &mut rest).ok_or("the rows of a small commit are malformed")?;
-            let (word, bits) = filter_place(event.key);
+            let (word, bits) = filter_bits(event.key);
             contents.filter[word] |= bits;
             let previous = contents.last_entries.insert(MapKey::new(event.key), contents.entries.len() as u32);
             contents.entries.push(Entry { commit: number as u32, offset, previous: previous.unwrap_or(NONE) });
@@ -171,7 +171,7 @@ impl Delta {
         version: Version,
         read: impl FnOnce(Version, InlineEvent) -> T,
     ) -> Option<T> {
-        let (contents, (word, bits)) = ((self.memory_bytes() > 0).then(|| self.contents.read())?, filter_place(key));
+        let (contents, (word, bits)) = ((self.memory_bytes() > 0).then(|| self.contents.read())?, filter_bits(key));
         contents.filter.get(word).filter(|&found| found & bits == bits)?;
         let (written, event) = contents.events(*contents.last_entries.get(&MapKey::new(key))?, version).next()?;
         Some(read(written, event))
@@ -184,16 +184,19 @@ impl Delta {
         contents.events(last, Version::OPEN).next().map(|(_, event)| Bytes::copy_from_slice(event.key))
     }
 
-    /// Gives `read` the events of `keys` in `deltas` up to `version`, by key, position and version.
+    /// Gives `read` the events of `keys` in `memtables` up to `version`, by key, position and version.
     /// Small commits wait meanwhile.
     pub(crate) fn read_events<T>(
-        deltas: &[Arc<Self>],
+        memtables: &[Arc<Self>],
         keys: Keys,
         version: Version,
         read: impl FnOnce(&[(Version, InlineEvent)]) -> T,
     ) -> T {
-        let all: Vec<_> =
-            deltas.iter().filter(|delta| delta.memory_bytes() > 0).map(|delta| delta.contents.read()).collect();
+        let all: Vec<_> = memtables
+            .iter()
+            .filter(|memtable| memtable.memory_bytes() > 0)
+            .map(|memtable| memtable.contents.read())
+            .collect();
         let mut wanted: Vec<&[u8]> = Vec::new();
         match keys {
             Keys::Within(_) => {}

@@ -19,7 +19,7 @@ pub(crate) struct Recovered {
 }
 
 /// Runs `attempt` until it succeeds or fails twice in the same way: a writer at work changes the way.
-pub(crate) fn until_settled<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+pub(crate) fn retry_while_changing<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let mut last_failure = None;
     loop {
         match attempt() {

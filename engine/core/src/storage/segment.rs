@@ -33,7 +33,7 @@ enum Source {
         data_file: LazyFile,
         pages: CachedPages,
     },
-    /// Rows of the delta store.
+    /// Rows of the memtables.
     Memory(Vec<ArrayRef>),
 }
 
@@ -75,7 +75,7 @@ impl Segment {
     pub(crate) fn in_memory(schema: &TableSchema, number: usize, rows: StoredRows) -> Result<Self> {
         let (id, rowset) = (FileId(u64::MAX / 2 + number as u64), RowsetId(u64::MAX));
         let (meta, index) = encode_index(id, rowset, schema.definition(), std::slice::from_ref(&rows), &[])?;
-        let index = Index::open(Path::new("the delta store").into(), index.into(), id, meta.rows)?.into();
+        let index = Index::open(Path::new("the memtables").into(), index.into(), id, meta.rows)?.into();
         Ok(Self::of(Files { meta, source: Source::Memory(rows.columns), index, data: OnceLock::new() }))
     }
 
@@ -164,46 +164,48 @@ impl Segment {
         }
     }
 
-    /// Where the segment stores today's column `place`, and in which type.
-    fn stored(&self, schema: &TableSchema, place: usize) -> Result<Option<(usize, &ColumnType)>> {
-        let (id, columns) = (schema.definition().columns[place].id, self.index()?.columns());
-        let found = match columns.get(place) {
-            Some(column) if column.id == id => Some(place),
+    /// Where the segment stores today's column `column_index`, and in which type.
+    fn stored(&self, schema: &TableSchema, column_index: usize) -> Result<Option<(usize, &ColumnType)>> {
+        let (id, columns) = (schema.definition().columns[column_index].id, self.index()?.columns());
+        let found = match columns.get(column_index) {
+            Some(column) if column.id == id => Some(column_index),
             _ => columns.iter().position(|column| column.id == id),
         };
         Ok(found.map(|found| (found, &columns[found].ty)))
     }
 
     /// `None` where the pages say nothing of today's values.
-    pub(crate) fn page_bounds(&self, schema: &TableSchema, place: usize) -> Result<Option<PageBounds>> {
-        match self.stored(schema, place)? {
-            Some((stored, ty)) if ty == schema.ty(place) && self.meta().data_bytes > 0 && !self.meta().is_light => {
+    pub(crate) fn page_bounds(&self, schema: &TableSchema, column_index: usize) -> Result<Option<PageBounds>> {
+        match self.stored(schema, column_index)? {
+            Some((stored, ty))
+                if ty == schema.ty(column_index) && self.meta().data_bytes > 0 && !self.meta().is_light =>
+            {
                 Ok(Some(self.data(schema)?.page_bounds(stored)?))
             }
             _ => Ok(None),
         }
     }
 
-    /// Today's columns `places` of `rows`, which ascend strictly.
-    fn read(&self, schema: &TableSchema, places: &[usize], rows: &[RowId]) -> Result<Vec<ArrayRef>> {
-        let column = |&place: &usize| {
-            let Some((stored, ty)) = self.stored(schema, place)? else {
-                return Ok(new_null_array(schema.data_type(place), rows.len()));
+    /// Today's columns `column_indexes` of `rows`, which ascend strictly.
+    fn read(&self, schema: &TableSchema, column_indexes: &[usize], rows: &[RowId]) -> Result<Vec<ArrayRef>> {
+        let column = |&column_index: &usize| {
+            let Some((stored, ty)) = self.stored(schema, column_index)? else {
+                return Ok(new_null_array(schema.data_type(column_index), rows.len()));
             };
             let values = match &self.files.source {
                 Source::Memory(all) => select::take(&all[stored..=stored], rows.iter().copied())?.remove(0),
                 Source::Disk { .. } => self.data(schema)?.read(stored, rows)?,
             };
-            widen(&values, ty, schema, place)
+            widen(&values, ty, schema, column_index)
         };
-        places.iter().map(column).collect()
+        column_indexes.iter().map(column).collect()
     }
 
-    /// Some values of today's column `place` that include that of `row`, and where that is among them.
+    /// Some values of today's column `column_index` that include that of `row`, and where that is among them.
     #[inline]
-    pub(crate) fn value(&self, schema: &TableSchema, place: usize, row: RowId) -> Result<(ArrayRef, u32)> {
-        let Some((column, ty)) = self.stored(schema, place)? else {
-            return Ok((new_null_array(schema.data_type(place), 1), 0));
+    pub(crate) fn value(&self, schema: &TableSchema, column_index: usize, row: RowId) -> Result<(ArrayRef, u32)> {
+        let Some((column, ty)) = self.stored(schema, column_index)? else {
+            return Ok((new_null_array(schema.data_type(column_index), 1), 0));
         };
         let (values, first) = match &self.files.source {
             Source::Memory(columns) => (columns[column].clone(), 0),
@@ -216,14 +218,14 @@ impl Segment {
                 }
             }
         };
-        match ty == schema.ty(place) {
+        match ty == schema.ty(column_index) {
             true => Ok((values, row - first)),
-            false => Ok((widen(&values.slice((row - first) as usize, 1), ty, schema, place)?, 0)),
+            false => Ok((widen(&values.slice((row - first) as usize, 1), ty, schema, column_index)?, 0)),
         }
     }
 
-    fn fetch_points(&self, schema: &TableSchema, place: usize, rows: &[RowId]) -> Result<ArrayRef> {
-        let found = rows.iter().map(|&row| self.value(schema, place, row)).collect::<Result<Vec<_>>>()?;
+    fn fetch_points(&self, schema: &TableSchema, column_index: usize, rows: &[RowId]) -> Result<ArrayRef> {
+        let found = rows.iter().map(|&row| self.value(schema, column_index, row)).collect::<Result<Vec<_>>>()?;
         let slots: Vec<_> = found.iter().zip(0..).map(|((_, row), source)| Slot { source, row: *row }).collect();
         Ok(select::pick(&found.iter().map(|(values, _)| std::slice::from_ref(values)).collect::<Vec<_>>(), &slots)?
             .remove(0))
@@ -233,11 +235,14 @@ impl Segment {
     pub(crate) fn fetch(
         &self,
         schema: &TableSchema,
-        places: &[usize],
+        column_indexes: &[usize],
         rows: &[RowId],
     ) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
         if rows.len() <= MOST_POINT_ROWS {
-            let columns = places.iter().map(|&place| self.fetch_points(schema, place, rows)).collect::<Result<_>>()?;
+            let columns = column_indexes
+                .iter()
+                .map(|&column_index| self.fetch_points(schema, column_index, rows))
+                .collect::<Result<_>>()?;
             return Ok((columns, (0..rows.len() as u32).collect()));
         }
         let (mut distinct, mut offsets) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
@@ -245,19 +250,19 @@ impl Segment {
             distinct.extend((distinct.last() != Some(&row)).then_some(row));
             offsets.push(distinct.len() as u32 - 1);
         }
-        Ok((self.read(schema, places, &distinct)?, offsets))
+        Ok((self.read(schema, column_indexes, &distinct)?, offsets))
     }
 
     /// The rows that `mask` selects, in batches. Its first bit is row `first`.
     pub(crate) fn scan(
         &self,
         schema: &TableSchema,
-        places: &[usize],
+        column_indexes: &[usize],
         first: RowId,
         mask: &BooleanBuffer,
         mut visit: impl FnMut(usize, Vec<ArrayRef>) -> Result<()>,
     ) -> Result<()> {
-        if places.is_empty() {
+        if column_indexes.is_empty() {
             return visit(mask.count_set_bits(), Vec::new());
         }
         let (mut start, end, mut rows) = (first, first + mask.len() as RowId, Vec::new());
@@ -267,7 +272,7 @@ impl Segment {
             rows.clear();
             own.set_slices().for_each(|(from, to)| rows.extend(start + from as RowId..start + to as RowId));
             if !rows.is_empty() {
-                visit(rows.len(), self.read(schema, places, &rows)?)?;
+                visit(rows.len(), self.read(schema, column_indexes, &rows)?)?;
             }
             start = stop;
         }
@@ -276,8 +281,8 @@ impl Segment {
 }
 
 /// Applies, in order, each widening that came after the type that was stored.
-fn widen(values: &ArrayRef, stored: &ColumnType, schema: &TableSchema, place: usize) -> Result<ArrayRef> {
-    let column = &schema.definition().columns[place];
+fn widen(values: &ArrayRef, stored: &ColumnType, schema: &TableSchema, column_index: usize) -> Result<ArrayRef> {
+    let column = &schema.definition().columns[column_index];
     let mut later = column.former_types.iter().chain([&column.ty]).skip_while(|ty| *ty != stored).skip(1);
     later.try_fold(values.clone(), |values, ty| Ok(convert(&values, ty, schema.zone())?.values))
 }

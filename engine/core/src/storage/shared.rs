@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 use super::cache::PageCache;
 use super::directory::Directory;
-use super::recover::{self, Follower, until_settled};
+use super::recover::{self, Follower, retry_while_changing};
 use super::state::State;
 use super::writer::{Turn, Writer};
 use crate::runtime::budget::Budget;
@@ -62,7 +62,7 @@ impl Shared {
 
     pub(crate) fn open(path: &Path, options: &Options) -> Result<Self> {
         let directory = Self::directory(path, options);
-        let state = until_settled(|| recover::load(&directory, None))?.state;
+        let state = retry_while_changing(|| recover::load(&directory, None))?.state;
         Ok(Self::new(directory, options, Arc::new(state), None))
     }
 
@@ -85,7 +85,7 @@ impl Shared {
         let mut published = self.published.write();
         if state.is_after(&published) {
             let _older = std::mem::replace(&mut *published, state.clone());
-            // Freeing a flushed delta takes a while, which readers should not wait out.
+            // Freeing a flushed memtable takes a while, which readers should not wait out.
             drop(published);
             self.news.1.notify_all();
         }
@@ -113,7 +113,7 @@ impl Shared {
         if !self.holds_lock() {
             let mut follower = self.following.lock();
             if !self.holds_lock()
-                && let Some(state) = until_settled(|| follower.catch_up(&self.directory, &self.published()))?
+                && let Some(state) = retry_while_changing(|| follower.catch_up(&self.directory, &self.published()))?
             {
                 self.publish(&Arc::new(state));
             }
@@ -123,7 +123,7 @@ impl Shared {
 
     /// The table's latest state, with all its files open.
     pub(crate) fn pinned(&self) -> Result<Arc<State>> {
-        until_settled(|| {
+        retry_while_changing(|| {
             let state = self.latest()?;
             state.pin().map(|()| state)
         })

@@ -13,7 +13,7 @@ use lalian_format::{FileId, Position, Version};
 
 use super::directory::{Directory, FileName};
 use super::ledger::Ledger;
-use super::memtable::Delta;
+use super::memtable::Memtable;
 use super::segment::Segment;
 use crate::runtime::lazy::get_or_try_init;
 use crate::{Error, Operation, Result, TableSchema};
@@ -36,7 +36,7 @@ pub(crate) struct Base {
     pub(crate) last_history_end: Version,
     pub(crate) ledger: Arc<Ledger>,
     /// The small commits that are in no segment yet, oldest first. There is always one, and new commits go to the last.
-    pub(crate) deltas: Vec<Arc<Delta>>,
+    pub(crate) memtables: Vec<Arc<Memtable>>,
     pub(crate) next_file: FileId,
     pinned: OnceLock<()>,
 }
@@ -51,7 +51,7 @@ pub(crate) struct State {
     pub(crate) log_end: u64,
     /// The records of the log that changed the base.
     pub(crate) log_records: usize,
-    /// The base with the deltas as segments, once a read has needed that.
+    /// The base with the memtables as segments, once a read has needed that.
     pub(crate) whole: OnceLock<Arc<Base>>,
 }
 
@@ -82,9 +82,9 @@ impl Base {
         Arc::new(Self { schema: schema.clone(), ..self.clone() })
     }
 
-    /// About how much memory the deltas take.
+    /// About how much memory the memtables take.
     pub(crate) fn unflushed_bytes(&self) -> usize {
-        self.deltas.iter().map(|delta| delta.memory_bytes()).sum()
+        self.memtables.iter().map(|memtable| memtable.memory_bytes()).sum()
     }
 
     /// About how much memory a row takes, in the segment whose rows are largest.
@@ -155,7 +155,7 @@ impl Base {
             self.retention = retention;
         }
         if let Some(flushed) = record.flushed {
-            self.deltas = Delta::without_flushed(&self.deltas, flushed)?;
+            self.memtables = Memtable::without_flushed(&self.memtables, flushed)?;
         }
         let (removed, before) = (record.removed.iter().collect::<HashSet<_>>(), self.segments.len());
         self.segments.retain(|segment| removed.is_empty() || !removed.contains(&segment.meta().id));
@@ -171,10 +171,10 @@ impl Base {
     }
 
     pub(crate) fn mark(&mut self, marks: Vec<NewMarks>) -> Result<(), String> {
-        let places: HashMap<_, _> = self.current_segments().iter().map(|s| s.meta().id).zip(0..).collect();
+        let segment_indexes: HashMap<_, _> = self.current_segments().iter().map(|s| s.meta().id).zip(0..).collect();
         for new in marks {
             let segment: &mut Segment =
-                &mut self.segments[*places.get(&new.segment).ok_or("it marks no current segment")?];
+                &mut self.segments[*segment_indexes.get(&new.segment).ok_or("it marks no current segment")?];
             if !new.fit(segment.meta().rows) {
                 return Err("it marks a row that is not there".into());
             }
@@ -199,10 +199,11 @@ impl State {
             segment.marks = Arc::new(marks);
             segment
         });
-        let delta = Delta::of(checkpoint.unflushed);
-        let delta = delta.map_err(|cause| lalian_format::Error::damaged(&directory.path(FileName::Manifest), cause))?;
+        let memtable = Memtable::of(checkpoint.unflushed);
+        let memtable =
+            memtable.map_err(|cause| lalian_format::Error::damaged(&directory.path(FileName::Manifest), cause))?;
         let mut base = Base {
-            deltas: vec![delta],
+            memtables: vec![memtable],
             root: directory.root.clone(),
             anchor: directory.anchor.clone(),
             table_id: checkpoint.table_id,
@@ -230,7 +231,7 @@ impl State {
     }
 
     pub(crate) fn unflushed_rows(&self) -> u64 {
-        self.deltas.iter().map(|delta| delta.events_through(self.version) as u64).sum()
+        self.memtables.iter().map(|memtable| memtable.events_through(self.version) as u64).sum()
     }
 
     pub(crate) fn stored_rows(&self) -> u64 {
@@ -255,8 +256,8 @@ impl State {
                 return Err(damaged(format!("version {} follows version {}", commit.version, self.version)));
             }
             (self.version, self.time) = (commit.version, commit.time);
-            if let Some(delta) = self.deltas.last().filter(|_| !rows.is_empty()) {
-                delta.push(SmallCommit { version: commit.version, time: commit.time, rows }).map_err(damaged)?;
+            if let Some(memtable) = self.memtables.last().filter(|_| !rows.is_empty()) {
+                memtable.push(SmallCommit { version: commit.version, time: commit.time, rows }).map_err(damaged)?;
             }
             self.ledger.push(commit);
         }

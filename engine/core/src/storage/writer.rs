@@ -39,7 +39,7 @@ impl Writer {
         let mut made = Vec::new();
         let lock = wait_for_lock(directory, options, || {
             make_directories(directory, &directory.root, &mut made)?;
-            recover::until_settled(|| check_is_vacant(directory))
+            recover::retry_while_changing(|| check_is_vacant(directory))
                 .or_else(|e| if e.file_is_missing() { Ok(()) } else { Err(e) })
         })?;
         check_is_vacant(directory)?;
@@ -99,13 +99,13 @@ impl Writer {
 
 /// A state that has been logged, and may not be synced or published yet.
 #[must_use]
-pub(crate) struct Unsettled {
+pub(crate) struct Logged {
     pub(crate) state: Arc<State>,
     log: Option<Arc<LogFile>>,
 }
 
-impl Unsettled {
-    pub(crate) fn settle(&self, shared: &Shared, durably: bool) -> Result<()> {
+impl Logged {
+    pub(crate) fn publish(&self, shared: &Shared, durably: bool) -> Result<()> {
         self.log.iter().filter(|_| durably).try_for_each(|log| log.sync_through(self.state.log_end))?;
         shared.publish(&self.state);
         Ok(())
@@ -217,7 +217,7 @@ impl Turn<'_> {
         self.writer.log.is_some() && !self.state().schema.rules().rewrites_on_write
     }
 
-    /// Logs a commit that carries its rows. It is neither durable nor visible until [`Turn::release`] is settled.
+    /// Logs a commit that carries its rows. It is neither durable nor visible until what [`Turn::release`] gives is published.
     pub(crate) fn commit_small(&mut self, commit: CommitRecord, rows: Vec<u8>) -> Result<()> {
         self.checkpoint_if_due()?;
         let log = self.writer.log.as_ref().ok_or_else(|| Error::internal("a small commit has no log"))?;
@@ -233,15 +233,15 @@ impl Turn<'_> {
     }
 
     /// Ends the turn. Other threads can then add their commits to the sync that this one's need.
-    pub(crate) fn release(self) -> Unsettled {
-        Unsettled { state: self.writer.tip.clone(), log: self.writer.log.clone() }
+    pub(crate) fn release(self) -> Logged {
+        Logged { state: self.writer.tip.clone(), log: self.writer.log.clone() }
     }
 
-    /// Sends new small commits to a new delta, so that those so far can be flushed in peace.
-    pub(crate) fn freeze_delta(&mut self) {
-        if self.state().deltas.last().is_some_and(|delta| delta.last_version().is_some()) {
+    /// Sends new small commits to a new memtable, so that those so far can be flushed in peace.
+    pub(crate) fn freeze_memtable(&mut self) {
+        if self.state().memtables.last().is_some_and(|memtable| memtable.last_version().is_some()) {
             let mut next = State::clone(self.state());
-            Arc::make_mut(&mut next.base).deltas.push(Arc::default());
+            Arc::make_mut(&mut next.base).memtables.push(Arc::default());
             self.writer.tip = Arc::new(next);
         }
     }
@@ -267,7 +267,7 @@ impl Turn<'_> {
     fn replace_manifest(&mut self, state: &State, before_commit_point: impl FnOnce()) -> Result<()> {
         let (directory, drafts) = (&self.shared.directory, Drafts::new(&self.shared.directory));
         let log_id = LogId { file: self.shared.new_file_id(), salt: RandomState::new().hash_one(state.version) };
-        let unflushed = state.deltas.iter().flat_map(|delta| delta.commits_after(Version(0)));
+        let unflushed = state.memtables.iter().flat_map(|memtable| memtable.commits_after(Version(0)));
         let checkpoint = Checkpoint {
             table_id: self.state().table_id,
             definition: state.schema.definition().clone(),
@@ -291,7 +291,7 @@ impl Turn<'_> {
             segments,
             Some(state),
         )?;
-        Arc::make_mut(&mut next.base).deltas = state.deltas.clone();
+        Arc::make_mut(&mut next.base).memtables = state.memtables.clone();
 
         before_commit_point();
         drafts.keep(|_| true);

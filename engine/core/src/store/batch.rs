@@ -63,7 +63,7 @@ fn check(schema: &TableSchema, writes: &[Write]) -> Result<usize> {
     point::check_shape(schema)?;
     let mut total = 0;
     for &(key, value) in writes {
-        for (what, place, bytes, most) in
+        for (what, column_index, bytes, most) in
             [("key", KEY, key, MAX_KEY_BYTES), ("value", VALUE, value.unwrap_or_default(), MAX_VALUE_BYTES)]
         {
             if bytes.len() > most {
@@ -72,7 +72,7 @@ fn check(schema: &TableSchema, writes: &[Write]) -> Result<usize> {
                     bytes.len()
                 )));
             }
-            if *schema.ty(place) == ColumnType::String && std::str::from_utf8(bytes).is_err() {
+            if *schema.ty(column_index) == ColumnType::String && std::str::from_utf8(bytes).is_err() {
                 let key = crate::error::names::quoted(&String::from_utf8_lossy(key));
                 return Err(Error::invalid(format_args!(
                     "this store holds text, and the {what} of {key} is not UTF-8"
@@ -131,7 +131,7 @@ pub(super) fn commit(turn: &mut Turn, writes: &[Write], options: &WriteOptions) 
 }
 
 fn to_rows(schema: &TableSchema, writes: &[Write]) -> Result<Rows> {
-    let column = |place: usize, cells: BinaryArray| match schema.ty(place) {
+    let column = |column_index: usize, cells: BinaryArray| match schema.ty(column_index) {
         ColumnType::String => StringArray::try_from_binary(cells).map(|texts| Arc::new(texts) as ArrayRef),
         _ => Ok(Arc::new(cells) as ArrayRef),
     };

@@ -17,7 +17,7 @@ pub(super) fn check_shape(schema: &TableSchema) -> Result<()> {
     let is_plain = |column: &lalian_format::definition::Column| {
         !column.ignored && matches!(column.ty, ColumnType::Binary | ColumnType::String)
     };
-    match schema.width() == 2 && schema.key_places() == [KEY] && schema.definition().columns.iter().all(is_plain) {
+    match schema.width() == 2 && schema.key_columns() == [KEY] && schema.definition().columns.iter().all(is_plain) {
         true => Ok(()),
         false => Err(Error::invalid(
             "this table is no store: that has a key and a value, each binary or string, and nothing else",
@@ -40,8 +40,8 @@ pub(super) fn decode_key(mut encoded: &[u8]) -> Vec<u8> {
 
 /// Gives `read` a column of a stored row. It is NULL only if the table was written as a table.
 #[inline]
-fn read_cell<T>(base: &Base, event: &Event, place: usize, read: impl FnOnce(Cell) -> T) -> Result<T> {
-    let (values, row) = base.segments[event.segment as usize].value(&base.schema, place, event.row)?;
+fn read_cell<T>(base: &Base, event: &Event, column_index: usize, read: impl FnOnce(Cell) -> T) -> Result<T> {
+    let (values, row) = base.segments[event.segment as usize].value(&base.schema, column_index, event.row)?;
     let row = Some(row as usize).filter(|&row| values.is_valid(row));
     Ok(read(row.map(|row| match values.as_binary_opt::<i32>() {
         Some(binary) => binary.value(row),
@@ -50,15 +50,15 @@ fn read_cell<T>(base: &Base, event: &Event, place: usize, read: impl FnOnce(Cell
 }
 
 /// A NULL reads as no bytes.
-pub(super) fn bytes_of(base: &Base, event: &Event, place: usize) -> Result<Vec<u8>> {
-    read_cell(base, event, place, |cell| cell.unwrap_or_default().to_vec())
+pub(super) fn bytes_of(base: &Base, event: &Event, column_index: usize) -> Result<Vec<u8>> {
+    read_cell(base, event, column_index, |cell| cell.unwrap_or_default().to_vec())
 }
 
-/// Gives `read` the value of the key's last event in the delta store, which is `None` for a tombstone.
+/// Gives `read` the value of the key's last event in the memtables, which is `None` for a tombstone.
 #[inline]
 fn read_unflushed<T>(state: &State, key: &[u8], version: Version, read: impl Fn(Option<Cell>) -> T) -> Option<T> {
     let value = |event: InlineEvent| read(event.values.map(|mut values| take_cell(&mut values).flatten()));
-    state.deltas.iter().rev().find_map(|delta| delta.read_last(key, version, |_, event| value(event)))
+    state.memtables.iter().rev().find_map(|memtable| memtable.read_last(key, version, |_, event| value(event)))
 }
 
 pub(super) fn get(state: &State, sight: Sight, key: &[u8]) -> Result<Option<Vec<u8>>> {

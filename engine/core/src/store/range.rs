@@ -69,9 +69,11 @@ impl Entries {
     fn step_end(&self, unread: &KeyRange, from_end: bool) -> Result<Option<Vec<u8>>> {
         let state = &self.snapshot.table.state;
         let unflushed =
-            state.deltas.iter().filter_map(|delta| delta.nth_key(unread, self.step_rows as usize, from_end));
+            state.memtables.iter().filter_map(|memtable| memtable.nth_key(unread, self.step_rows as usize, from_end));
         let mut ends: Vec<Vec<u8>> = unflushed.map(Vec::from).collect();
-        for segment in self.snapshot.sight.segments(state).into_iter().map(|place| &state.segments[place as usize]) {
+        for segment in
+            self.snapshot.sight.segments(state).into_iter().map(|segment_index| &state.segments[segment_index as usize])
+        {
             let rows = if segment.overlaps(unread) { segment.rows_in(unread)? } else { continue };
             if rows.len() > self.step_rows as usize {
                 let row = if from_end { rows.end - 1 - self.step_rows } else { rows.start + self.step_rows };

@@ -45,7 +45,8 @@ pub struct Watch {
 }
 
 fn read_change(base: &Base, change: &StoredChange) -> Result<(u64, Change)> {
-    let read = |event: Option<_>, place| event.map(|event| point::bytes_of(base, &event, place)).transpose();
+    let read =
+        |event: Option<_>, column_index| event.map(|event| point::bytes_of(base, &event, column_index)).transpose();
     let key = read(change.before.or(change.after), KEY)?.unwrap_or_default();
     Ok((change.version.0, Change { key, before: read(change.before, VALUE)?, after: read(change.after, VALUE)? }))
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::Result;
 use crate::compaction::background::Background;
-use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush, flush_in_turn, full_delta_bytes};
+use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush, flush_in_turn, full_memtable_bytes};
 use crate::compaction::{compact_once, policy};
 use crate::storage::shared::Shared;
 use crate::storage::state::State;
@@ -16,8 +16,8 @@ use crate::storage::writer::Turn;
 
 /// What each rowset beyond the limit adds to the wait of a writer that makes another, unless a compaction ends sooner.
 const PAUSE_PER_EXCESS_ROWSET: Duration = Duration::from_millis(50);
-/// A writer that is this many full deltas ahead of the background does the flush itself.
-const MOST_DELTAS: usize = 3;
+/// A writer that is this many full memtables ahead of the background does the flush itself.
+const MOST_MEMTABLES: usize = 3;
 
 #[derive(Default)]
 struct Threads {
@@ -31,8 +31,11 @@ pub(crate) struct Handle {
     threads: Mutex<Threads>,
 }
 
-fn delta_is_full(shared: &Shared, state: &State) -> bool {
-    state.deltas.last().is_some_and(|delta| delta.memory_bytes() > full_delta_bytes(&state.schema, shared.budget))
+fn memtable_is_full(shared: &Shared, state: &State) -> bool {
+    state
+        .memtables
+        .last()
+        .is_some_and(|memtable| memtable.memory_bytes() > full_memtable_bytes(&state.schema, shared.budget))
 }
 
 impl Handle {
@@ -46,18 +49,18 @@ impl Handle {
         self.take_failure()?;
         let mut turn = shared.lock()?;
         let before = turn.state().base.clone();
-        let full_deltas = before.unflushed_bytes() / full_delta_bytes(&before.schema, shared.budget).max(1);
-        if !options.background && full_deltas > 0 {
+        let full_memtables = before.unflushed_bytes() / full_memtable_bytes(&before.schema, shared.budget).max(1);
+        if !options.background && full_memtables > 0 {
             flush_in_turn(&mut turn)?;
-        } else if full_deltas >= MOST_DELTAS {
+        } else if full_memtables >= MOST_MEMTABLES {
             drop(turn);
             flush(shared)?;
             turn = shared.lock()?;
         }
         let outcome = write(&mut turn)?;
         let logged = turn.release();
-        logged.settle(shared, options.durable)?;
-        if options.background && delta_is_full(shared, &logged.state) {
+        logged.publish(shared, options.durable)?;
+        if options.background && memtable_is_full(shared, &logged.state) {
             self.wake_flusher();
         }
         if !Arc::ptr_eq(&before, &logged.state.base) {
@@ -66,7 +69,7 @@ impl Handle {
         Ok(outcome)
     }
 
-    /// Runs `write` while no flush or compaction is under way. It must leave no small commit unsettled.
+    /// Runs `write` while no flush or compaction is under way. It must leave no small commit unpublished.
     pub(crate) fn write_alone<T>(&self, write: impl FnOnce(&mut Turn) -> Result<T>) -> Result<T> {
         self.take_failure()?;
         let _alone = (self.shared.compacting.lock(), self.shared.flushing.lock());
@@ -102,7 +105,7 @@ impl Handle {
         if threads.flusher.is_none() {
             let (shared, compactor) = (self.shared.clone(), self.compactor(&mut threads).map(Background::waker));
             let step = move |_: &AtomicBool| {
-                let flushed = delta_is_full(&shared, &shared.lock()?.release().state) && flush(&shared)?;
+                let flushed = memtable_is_full(&shared, &shared.lock()?.release().state) && flush(&shared)?;
                 compactor
                     .iter()
                     .filter(|_| flushed)

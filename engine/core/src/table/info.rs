@@ -42,7 +42,7 @@ impl Snapshot {
             marks: sum(current, |segment| segment.closed_rows().into()),
             bytes: sum(all, bytes),
             history_bytes: sum(&all[current.len()..], bytes),
-            pending_rows: due.iter().map(|&place| u64::from(all[place as usize].meta().rows)).sum(),
+            pending_rows: due.iter().map(|&segment_index| u64::from(all[segment_index as usize].meta().rows)).sum(),
         })
     }
 }

@@ -132,7 +132,7 @@ impl Table {
         options: &WriteOptions,
     ) -> Result<Commit> {
         let schema = self.schema()?;
-        let keys = RecordBatch::try_new(schema.output(schema.key_places(), []), schema.key_columns(key)?)?;
+        let keys = RecordBatch::try_new(schema.output(schema.key_columns(), []), schema.key_arrays(key)?)?;
         self.delete([keys], options)
     }
 
@@ -208,7 +208,7 @@ impl Table {
     /// Makes every commit so far durable. Only a handle that is not [`Options::durable`] needs this.
     pub fn persist(&self) -> Result<()> {
         let shared = self.shared();
-        if shared.holds_lock() { shared.lock()?.release().settle(shared, true) } else { Ok(()) }
+        if shared.holds_lock() { shared.lock()?.release().publish(shared, true) } else { Ok(()) }
     }
 
     /// Writes the rows of small commits, which wait in the log and in memory, as segments.

@@ -85,7 +85,7 @@ impl Alteration {
 
     fn apply(&self, schema: &TableSchema) -> Result<TableSchema> {
         let mut table = schema.definition().clone();
-        let place = |table: &Definition, name: &str| TableSchema::new(table.clone())?.place(name);
+        let column_index = |table: &Definition, name: &str| TableSchema::new(table.clone())?.column_index(name);
         for rule in &self.dropped_checks {
             let dropped = check::parse(rule, &table, true)?;
             let Some(at) = table.checks.iter().position(|own| check::are_alike(own, &dropped)) else {
@@ -95,7 +95,7 @@ impl Alteration {
             table.former_checks.push(table.checks.remove(at));
         }
         // All the old names go before any new one comes, so that two columns can swap theirs.
-        let renamed = self.renames.iter().map(|(old, _)| schema.place(old)).collect::<Result<Vec<_>>>()?;
+        let renamed = self.renames.iter().map(|(old, _)| schema.column_index(old)).collect::<Result<Vec<_>>>()?;
         for &column in &renamed {
             let old = std::mem::take(&mut table.columns[column].name);
             table.columns[column].former_names.push(old);
@@ -105,7 +105,7 @@ impl Alteration {
             table.columns[column].name.clone_from(new);
         }
         for name in &self.drops {
-            let column = table.columns.remove(place(&table, name)?);
+            let column = table.columns.remove(column_index(&table, name)?);
             if table.key.contains(&column.id) || table.sequence == Some(column.id) {
                 return Err(Error::invalid(format_args!(
                     "column {} identifies rows, and cannot be dropped",
@@ -117,13 +117,17 @@ impl Alteration {
         }
         self.additions.iter().try_for_each(|(name, ty)| add_column(&mut table, name, ty))?;
         for (name, ty) in &self.widenings {
-            let column = place(&table, name)?;
+            let column = column_index(&table, name)?;
             widen_column(&mut table, column, ty)?;
         }
         if let Some(names) = &self.ignored {
-            let (before, places) =
-                (ignored_ids(&table), names.iter().map(|name| place(&table, name)).collect::<Result<Vec<_>>>()?);
-            table.columns.iter_mut().enumerate().for_each(|(place, column)| column.ignored = places.contains(&place));
+            let (before, column_indexes) =
+                (ignored_ids(&table), names.iter().map(|name| column_index(&table, name)).collect::<Result<Vec<_>>>()?);
+            table
+                .columns
+                .iter_mut()
+                .enumerate()
+                .for_each(|(column_index, column)| column.ignored = column_indexes.contains(&column_index));
             table.fingerprint_epoch += u32::from(ignored_ids(&table) != before);
         }
         let was_ignored = ignored_ids(schema.definition());

@@ -42,7 +42,7 @@ impl Expired {
         let Some(in_force) = standing().rfind(|event| event.stamp.position <= horizon) else { return };
         let position = in_force.stamp.position;
         // In a sequence table the tombstone stays, so that an older row that is sent again cannot bring its key back.
-        let is_gone = !in_force.is_row() && base.schema.sequence_place().is_none() && position != Position::EARLIEST;
+        let is_gone = !in_force.is_row() && base.schema.sequence_column().is_none() && position != Position::EARLIEST;
         let first_kept = standing().find(|event| event.stamp.position == position).filter(|_| !is_gone);
         let before = self.rows.len();
         self.rows.extend(
@@ -120,12 +120,13 @@ pub(crate) fn purge(turn: &mut Turn, key: Vec<Value>, options: &WriteOptions) ->
 
 /// Commits `record` with the segments that hold `freed` replaced by their other rows.
 fn commit_without(turn: &mut Turn, base: Arc<Base>, freed: RowSet, mut record: Record) -> Result<()> {
-    let (meta, drafts) = (|place: u32| base.segments[place as usize].meta(), Drafts::new(&turn.shared.directory));
-    record.removed = freed.segments().map(|(place, _)| meta(place).id).collect();
+    let (meta, drafts) =
+        (|segment_index: u32| base.segments[segment_index as usize].meta(), Drafts::new(&turn.shared.directory));
+    record.removed = freed.segments().map(|(segment_index, _)| meta(segment_index).id).collect();
     let segments: Vec<u32> = freed
         .segments()
-        .filter(|(place, rows)| rows.len() < meta(*place).rows.into())
-        .map(|(place, _)| place)
+        .filter(|(segment_index, rows)| rows.len() < meta(*segment_index).rows.into())
+        .map(|(segment_index, _)| segment_index)
         .collect();
     if !segments.is_empty() {
         record.added = Rewrite { ends: Ends::of(&base), base, segments, layout: Some(Layout::Dense), freed }

@@ -71,7 +71,7 @@ fn plan(base: &Base, void: Void, slice: &KeyRange) -> Result<Plan> {
     let keys = timelines.keys(0..timelines.len())?;
     let mut fetched = Fetched::new(
         base,
-        &base.schema.all_places(),
+        &base.schema.all_columns(),
         moves.iter().filter_map(|(_, restored)| restored.map(Event::slot)),
     )?;
     let (bare, mut copies) = (fetched.sources.len() as u32, fetched.slots.iter().copied());

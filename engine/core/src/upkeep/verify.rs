@@ -9,7 +9,7 @@ use crate::kernel::key_range::KeyRange;
 use crate::runtime::pipeline;
 use crate::storage::directory::FileName;
 use crate::storage::memtable::Keys;
-use crate::storage::recover::{self, until_settled};
+use crate::storage::recover::{self, retry_while_changing};
 use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::state::{Base, State};
@@ -31,7 +31,7 @@ pub struct Verification {
 
 /// The table's state from its files alone, since an open handle remembers which blocks it has verified.
 pub(crate) fn read_afresh(shared: &Shared) -> Result<Arc<State>> {
-    until_settled(|| {
+    retry_while_changing(|| {
         let state = recover::load(&shared.directory, None)?.state;
         state.pin().map(|()| Arc::new(state))
     })
@@ -39,14 +39,16 @@ pub(crate) fn read_afresh(shared: &Shared) -> Result<Arc<State>> {
 
 pub(crate) fn verify(shared: &Shared) -> Result<Verification> {
     // A file that is missing for good must not hide the damage to others.
-    let unpinned = |_| until_settled(|| recover::load(&shared.directory, None)).map(|found| Arc::new(found.state));
+    let unpinned =
+        |_| retry_while_changing(|| recover::load(&shared.directory, None)).map(|found| Arc::new(found.state));
     check(shared, &read_afresh(shared).or_else(unpinned)?)
 }
 
 pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Result<Verification> {
-    let (base, places) = (state.base.clone(), shared.options.tracked("verifying", (0..state.segments.len()).collect()));
-    let segments = pipeline::map(places, shared.budget.threads, move |place| {
-        Ok(pipeline::guarded(|| check_segment(&base, &base.segments[place])))
+    let (base, segment_indexes) =
+        (state.base.clone(), shared.options.tracked("verifying", (0..state.segments.len()).collect()));
+    let segments = pipeline::map(segment_indexes, shared.budget.threads, move |segment_index| {
+        Ok(pipeline::guarded(|| check_segment(&base, &base.segments[segment_index])))
     });
     let outcomes = segments.collect::<Result<Vec<_>>>()?.into_iter().chain(state.ledger.verify());
     let mut faults: Vec<Error> = outcomes.filter_map(Result::err).collect();
@@ -79,7 +81,7 @@ fn check_segment(base: &Base, segment: &Segment) -> Result<()> {
     }
     let (all, mut stamps) =
         (arrow_buffer::BooleanBuffer::new_set(meta.rows as usize), segment.stamps(0..meta.rows)?.into_iter());
-    segment.scan(schema, &schema.all_places(), 0, &all, |_, columns| {
+    segment.scan(schema, &schema.all_columns(), 0, &all, |_, columns| {
         let mut rows = fingerprint::of_rows(schema.definition(), &columns).into_iter().zip(&mut stamps);
         match rows.all(|(found, stamp)| stamp.tombstone || stamp.fingerprint == found) {
             true => Ok(()),
@@ -122,7 +124,7 @@ fn fault_of(base: &Base, version: Version, timeline: &[Event]) -> Option<&'stati
     Some(match () {
         () if timeline.windows(2).any(|pair| pair[0].rank() == pair[1].rank()) => "has one row twice",
         () if !timeline.iter().all(is_in_time) => "has a row that ends before it starts, or is from the future",
-        () if base.schema.sequence_place().is_none() && !standing().is_sorted_by_key(|event| event.stamp.version) => {
+        () if base.schema.sequence_column().is_none() && !standing().is_sorted_by_key(|event| event.stamp.version) => {
             "has intervals that are out of order"
         }
         () if last.is_some_and(|last| is_last_open(last) && !is_open(&last)) => "has lost its current row",

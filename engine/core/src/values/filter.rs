@@ -91,7 +91,7 @@ pub(crate) fn unquote(text: &str) -> &str {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Filter {
-    pub(crate) place: usize,
+    pub(crate) column_index: usize,
     pub(crate) comparison: Comparison,
     pub(crate) value: ArrayRef,
 }
@@ -99,7 +99,7 @@ pub(crate) struct Filter {
 impl Filter {
     /// `role` is what a refusal calls it.
     pub(crate) fn of_type(
-        place: usize,
+        column_index: usize,
         ty: &ColumnType,
         zone: &Zone,
         comparison: Comparison,
@@ -109,7 +109,7 @@ impl Filter {
         if ty.is_nested() {
             return Err(Error::invalid(format_args!("{role} cannot be compared with values of type {ty}")));
         }
-        Ok(Self { place, comparison, value: value.to_array(ty, zone, role)? })
+        Ok(Self { column_index, comparison, value: value.to_array(ty, zone, role)? })
     }
 
     pub(crate) fn passes(&self, column: &ArrayRef) -> Result<BooleanBuffer> {

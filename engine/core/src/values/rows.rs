@@ -104,13 +104,13 @@ impl Rows {
         let find = |field: &FieldRef| {
             find_name(names.clone(), field.name()).ok_or_else(|| no_such_column(field.name(), names.clone()))
         };
-        let places = schema
+        let column_indexes = schema
             .fields()
             .iter()
             .map(find)
             .collect::<Result<Vec<_>>>()
             .map_err(|error| self.source.iter().fold(error, Error::at))?;
-        Self { batch: self.batch.project(&places)?, ..self.clone() }.convert_in_order(schema)
+        Self { batch: self.batch.project(&column_indexes)?, ..self.clone() }.convert_in_order(schema)
     }
 
     /// The same for a batch whose columns are in the order of `schema`.

@@ -56,13 +56,17 @@ impl Chunk {
     /// The encoded keys say the same, so the sort need not hold or move these.
     pub(super) fn without_key_columns(mut self, schema: &TableSchema) -> Self {
         let absent: ArrayRef = Arc::new(NullArray::new(self.len()));
-        schema.key_places().iter().for_each(|&place| self.arrays[VALUES + place] = absent.clone());
+        schema.key_columns().iter().for_each(|&column_index| self.arrays[VALUES + column_index] = absent.clone());
         self
     }
 
     pub(super) fn with_key_columns(mut self, schema: &TableSchema) -> Result<Self> {
         let columns = schema.decode_keys(self.keys().iter().flatten())?;
-        schema.key_places().iter().zip(columns).for_each(|(&place, column)| self.arrays[VALUES + place] = column);
+        schema
+            .key_columns()
+            .iter()
+            .zip(columns)
+            .for_each(|(&column_index, column)| self.arrays[VALUES + column_index] = column);
         Ok(self)
     }
 
@@ -109,14 +113,14 @@ impl Chunk {
 
     /// The columns that decide whether two rows of one key are identical.
     pub(super) fn compared(&self, schema: &TableSchema) -> Vec<ArrayRef> {
-        schema.compared_places().iter().map(|&place| self.arrays[VALUES + place].clone()).collect()
+        schema.compared_columns().iter().map(|&column_index| self.arrays[VALUES + column_index].clone()).collect()
     }
 
     pub(super) fn values_mut(&mut self, width: usize) -> &mut [ArrayRef] {
         &mut self.arrays[VALUES..VALUES + width]
     }
 
-    pub(super) fn unsent(&self, width: usize, place: usize) -> Option<&BooleanArray> {
-        self.arrays.get(VALUES + width + place).map(|rows| rows.as_boolean())
+    pub(super) fn unsent(&self, width: usize, column_index: usize) -> Option<&BooleanArray> {
+        self.arrays.get(VALUES + width + column_index).map(|rows| rows.as_boolean())
     }
 }

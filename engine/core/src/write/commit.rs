@@ -22,7 +22,7 @@ use crate::storage::state::Base;
 use crate::storage::writer::Turn;
 use crate::{Commit, Error, ErrorKind, Operation, Result, WriteOptions};
 
-/// The whole table as segments. Marks can go only on those on disk, so all but a dry run flush the delta store first.
+/// The whole table as segments. Marks can go only on those on disk, so all but a dry run flush the memtables first.
 pub(crate) fn base_to_build_on(turn: &mut Turn, options: &WriteOptions) -> Result<Arc<Base>> {
     if !options.dry_run {
         flush_in_turn(turn)?;
@@ -42,7 +42,7 @@ pub(super) fn commit_small(
     for stored in plan.rows.iter() {
         for (row, stamp) in stored.stamps.iter().enumerate() {
             values.clear();
-            put_values(schema.value_places().map(|place| &stored.columns[place]), row, &mut values);
+            put_values(schema.value_columns().map(|column_index| &stored.columns[column_index]), row, &mut values);
             let values = (!stamp.tombstone).then_some(values.as_slice());
             InlineEvent { position: stamp.position, key: stored.keys.value(row), values }.put(commit.time, &mut rows);
         }
@@ -83,9 +83,9 @@ pub(crate) fn carry_out(
         check_sync_limits(options, current_rows, counts.updated, counts.deleted, profile.sole_cause())?;
     }
     if !options.dry_run {
-        let marks = closed
-            .segments()
-            .map(|(place, rows)| NewMarks::all(base.segments[place as usize].meta().id, rows.clone(), commit.version));
+        let marks = closed.segments().map(|(segment_index, rows)| {
+            NewMarks::all(base.segments[segment_index as usize].meta().id, rows.clone(), commit.version)
+        });
         record = Record { commit: Some(commit.clone()), added: sink.finish()?, marks: marks.collect(), ..record };
         if rules.rewrites_on_write {
             record = rewrite_marked(shared, turn.state(), record, &drafts)?;

@@ -24,14 +24,14 @@ pub(super) fn fill(base: &Base, chunk: &mut Chunk, in_force: &[InForce]) -> Resu
     const NULL: u32 = 1;
     const STORED: u32 = 2;
     let width = base.schema.width();
-    let has_gaps = |place: &usize| chunk.unsent(width, *place).is_some_and(|rows| rows.true_count() > 0);
-    let places: Vec<usize> = (0..width).filter(has_gaps).collect();
+    let has_gaps = |column_index: &usize| chunk.unsent(width, *column_index).is_some_and(|rows| rows.true_count() > 0);
+    let column_indexes: Vec<usize> = (0..width).filter(has_gaps).collect();
     let stored =
         in_force.iter().filter_map(|row| if let InForce::Stored(event) = row { Some(event.slot()) } else { None });
-    let fetched = Fetched::new(base, &places, stored)?;
-    for (at, &place) in places.iter().enumerate() {
+    let fetched = Fetched::new(base, &column_indexes, stored)?;
+    for (at, &column_index) in column_indexes.iter().enumerate() {
         let (mut slots, mut stored) = (Vec::<Slot>::with_capacity(chunk.len()), fetched.slots.iter());
-        let unsent = chunk.unsent(width, place);
+        let unsent = chunk.unsent(width, column_index);
         for (row, in_force) in in_force.iter().enumerate() {
             let kept = match in_force {
                 InForce::Nothing => None,
@@ -43,11 +43,12 @@ pub(super) fn fill(base: &Base, chunk: &mut Chunk, in_force: &[InForce]) -> Resu
                 false => Slot { source: INPUT, row: row as u32 },
             });
         }
-        let null = new_null_array(base.schema.data_type(place), 1);
-        let own =
-            [&chunk.values(width)[place], &null].into_iter().chain(fetched.sources.iter().map(|columns| &columns[at]));
+        let null = new_null_array(base.schema.data_type(column_index), 1);
+        let own = [&chunk.values(width)[column_index], &null]
+            .into_iter()
+            .chain(fetched.sources.iter().map(|columns| &columns[at]));
         let sources: Vec<&[ArrayRef]> = own.map(std::slice::from_ref).collect();
-        chunk.values_mut(width)[place] = select::pick(&sources, &slots)?.remove(0);
+        chunk.values_mut(width)[column_index] = select::pick(&sources, &slots)?.remove(0);
     }
     Ok(())
 }

@@ -75,7 +75,7 @@ impl Findings {
         faults: &mut Faults,
     ) -> Result<()> {
         for check in schema.checks_to_run()?.iter().filter(|check| !check.warns) {
-            let (values, name) = (&values[check.place], quoted(schema.name(check.place)));
+            let (values, name) = (&values[check.column_index], quoted(schema.name(check.column_index)));
             let failed = self.count(check, values, &judged(check))?;
             faults.note(failed.set_indices(), |row| {
                 let value = if values.is_null(row) { "NULL".into() } else { quoted(&print_value(values, row)) };
@@ -97,7 +97,7 @@ impl Findings {
     ) -> Result<()> {
         let mut warned = BooleanBuffer::new_unset(accepted.len());
         for check in schema.checks_to_run()?.iter().filter(|check| check.warns) {
-            warned = &warned | &self.count(check, &values[check.place], accepted)?;
+            warned = &warned | &self.count(check, &values[check.column_index], accepted)?;
         }
         self.warnings += warned.count_set_bits() as u64;
         Ok(())

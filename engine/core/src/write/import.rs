@@ -174,9 +174,10 @@ impl Importer {
         let (mut steps, show) = (Vec::<Step>::new(), |position| self.schema.show_position(position));
         for key in starts.windows(2) {
             let refuse = |row: usize, fault: String| {
-                let (place, key) = (origins.describe(chunk.place(row)), self.schema.show_key(chunk.keys().value(row)));
+                let (column_index, key) =
+                    (origins.describe(chunk.place(row)), self.schema.show_key(chunk.keys().value(row)));
                 Err(Error::invalid(format_args!(
-                    "{place}: the interval of the key {key} from {} {fault}",
+                    "{column_index}: the interval of the key {key} from {} {fault}",
                     show(start_of(row))
                 )))
             };
@@ -218,7 +219,7 @@ impl Importer {
             (0..steps.len()).filter(|&at| steps[at].follows_a_row && !steps[at].tombstone).collect();
         let (pairs, mut differs): (Vec<_>, _) =
             (updates.iter().map(|&at| (steps[at - 1].row, steps[at].row)).collect(), vec![false; updates.len()]);
-        for values in self.schema.compared_places().iter().map(|&place| &chunk.values(width)[place]) {
+        for values in self.schema.compared_columns().iter().map(|&column_index| &chunk.values(width)[column_index]) {
             mark_differences(values, values, &pairs, &mut differs)?;
         }
         let mut differs = differs.into_iter();
@@ -312,7 +313,7 @@ pub(crate) fn import(
     let steps = pipeline::map(slices.iter().cloned().map(Ok), shared.budget.threads, move |slice| {
         Ok(first_pass(slice)?.map(|found| found.1).unwrap_or_default())
     });
-    let has_sequence = schema.sequence_place().is_some();
+    let has_sequence = schema.sequence_column().is_some();
     for step in pipeline::flatten(steps) {
         let step = step?;
         count(

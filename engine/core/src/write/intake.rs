@@ -123,13 +123,15 @@ impl Intake {
         let (mut values, mut faults) = (Vec::with_capacity(given.len()), Faults::new(self.sets_aside));
         faults.note(rows.unreadable.keys().copied(), |row| Error::invalid(&rows.unreadable[&row].0));
         let mut lost_key = None;
-        for (place, column) in given.iter().enumerate() {
-            let (column, first_lost) = self.accept_column(place, *column, &deletes, &mut faults).map_err(in_source)?;
-            lost_key = lost_key.into_iter().chain(first_lost.filter(|_| schema.key_places().contains(&place))).min();
+        for (column_index, column) in given.iter().enumerate() {
+            let (column, first_lost) =
+                self.accept_column(column_index, *column, &deletes, &mut faults).map_err(in_source)?;
+            lost_key =
+                lost_key.into_iter().chain(first_lost.filter(|_| schema.key_columns().contains(&column_index))).min();
             values.push(column);
         }
-        let positions = match schema.sequence_place().filter(|_| self.operation != Operation::Delete) {
-            Some(place) => Some(self.positions(place, &values[place], &mut faults)?),
+        let positions = match schema.sequence_column().filter(|_| self.operation != Operation::Delete) {
+            Some(column_index) => Some(self.positions(column_index, &values[column_index], &mut faults)?),
             None => None,
         };
         let unsent = if self.partial { self.unsent(rows, &given)? } else { Vec::new() };
@@ -151,7 +153,7 @@ impl Intake {
             || (self.partial && self.has_checks()))
         .then(|| UInt64Array::from_iter_values((0..len).map(place)));
         // The key of a row that is about to go may be NULL, and any other will do for it.
-        let key_columns = schema.key_places().iter().map(|&place| without_nulls(&values[place]));
+        let key_columns = schema.key_columns().iter().map(|&column_index| without_nulls(&values[column_index]));
         let keys = key::encode(&key_columns.collect::<Result<Vec<_>>>()?)?;
         let chunk = Chunk::new(keys, UInt8Array::from_iter_values(flags), positions, places, values, unsent);
         Ok((chunk.without_key_columns(schema), findings))
@@ -173,8 +175,9 @@ impl Intake {
         let mut findings = Findings::default();
         if self.has_checks() {
             let readable = faults.sound(written);
-            let judged =
-                |check: &Check| unsent.get(check.place).map_or(readable.clone(), |own| &readable & &!own.values());
+            let judged = |check: &Check| {
+                unsent.get(check.column_index).map_or(readable.clone(), |own| &readable & &!own.values())
+            };
             findings.apply_checks(&self.schema, values, judged, faults)?;
             if !self.partial {
                 findings.apply_warnings(&self.schema, values, &faults.sound(written))?;
@@ -183,9 +186,9 @@ impl Intake {
         Ok(findings)
     }
 
-    fn identifies_rows(&self, place: usize) -> bool {
-        let is_sequence = self.schema.sequence_place() == Some(place) && self.operation != Operation::Delete;
-        is_sequence || self.schema.key_places().contains(&place)
+    fn identifies_rows(&self, column_index: usize) -> bool {
+        let is_sequence = self.schema.sequence_column() == Some(column_index) && self.operation != Operation::Delete;
+        is_sequence || self.schema.key_columns().contains(&column_index)
     }
 
     /// The input's column for each of the table's.
@@ -194,23 +197,27 @@ impl Intake {
         let (mut given, mut unknown) = (vec![None; schema.width()], Vec::new());
         for (at, (field, column)) in fields.iter().zip(rows.batch.columns()).enumerate() {
             match schema.find(field.name()) {
-                place
+                column_index
                     if self.operation == Operation::Delete
-                        && !place.is_some_and(|place| self.identifies_rows(place)) => {}
+                        && !column_index.is_some_and(|column_index| self.identifies_rows(column_index)) => {}
                 None => unknown.push((at, field.name().as_str())),
-                Some(place) if given[place].replace(column).is_some() => {
+                Some(column_index) if given[column_index].replace(column).is_some() => {
                     return Err(Error::invalid(format_args!(
                         "the column {} is there twice",
-                        quoted(schema.name(place))
+                        quoted(schema.name(column_index))
                     )));
                 }
                 Some(_) => {}
             }
         }
-        let absent = || (0..schema.width()).filter(|&place| given[place].is_none());
-        let names = |places: &mut dyn Iterator<Item = usize>| list_names(places.map(|place| schema.name(place)));
+        let absent = || (0..schema.width()).filter(|&column_index| given[column_index].is_none());
+        let names = |column_indexes: &mut dyn Iterator<Item = usize>| {
+            list_names(column_indexes.map(|column_index| schema.name(column_index)))
+        };
         let may_lack_values = self.partial || self.allow_missing || self.operation == Operation::Delete;
-        let gone = || absent().filter(|_| !self.partial).map(|place| (place, schema.name(place))).collect();
+        let gone = || {
+            absent().filter(|_| !self.partial).map(|column_index| (column_index, schema.name(column_index))).collect()
+        };
         if !unknown.is_empty() {
             let mut message = format!("the table has no column {}", list_names(unknown.iter().map(|(_, name)| *name)));
             if absent().next().is_some() && !self.partial {
@@ -218,12 +225,13 @@ impl Intake {
             }
             if let ([(_, name)], true) = (&unknown[..], self.partial) {
                 message.extend(
-                    did_you_mean(name, absent().map(|place| schema.name(place))).map(|help| format!("; {help}")),
+                    did_you_mean(name, absent().map(|column_index| schema.name(column_index)))
+                        .map(|help| format!("; {help}")),
                 );
             }
             Err(Error::new(ErrorKind::UnknownColumn, message).with_likely_renames(likely_renames(gone(), unknown)))
-        } else if absent().any(|place| self.identifies_rows(place)) {
-            let needed = names(&mut absent().filter(|&place| self.identifies_rows(place)));
+        } else if absent().any(|column_index| self.identifies_rows(column_index)) {
+            let needed = names(&mut absent().filter(|&column_index| self.identifies_rows(column_index)));
             Err(Error::invalid(format_args!("the input lacks {needed}, which every row needs")))
         } else if !may_lack_values && absent().next().is_some() {
             let is_added = |name: &str| schema.find(name) >= Some(schema.width() - self.added_columns);
@@ -239,18 +247,21 @@ impl Intake {
     /// Also gives the first row that has no sound value in a column which needs one.
     fn accept_column(
         &self,
-        place: usize,
+        column_index: usize,
         given: Option<&ArrayRef>,
         deletes: &BooleanBuffer,
         faults: &mut Faults,
     ) -> Result<(ArrayRef, Option<usize>)> {
-        let (schema, column_name) = (&self.schema, || format!("column {}", quoted(self.schema.name(place))));
-        let Some(given) = given else { return Ok((new_null_array(schema.data_type(place), deletes.len()), None)) };
-        let converted = convert(given, schema.ty(place), schema.zone()).map_err(|error| error.at(column_name()))?;
-        let (values, is_needed) = (converted.values, self.identifies_rows(place));
+        let (schema, column_name) = (&self.schema, || format!("column {}", quoted(self.schema.name(column_index))));
+        let Some(given) = given else {
+            return Ok((new_null_array(schema.data_type(column_index), deletes.len()), None));
+        };
+        let converted =
+            convert(given, schema.ty(column_index), schema.zone()).map_err(|error| error.at(column_name()))?;
+        let (values, is_needed) = (converted.values, self.identifies_rows(column_index));
         faults.note(converted.misfits.iter().copied().filter(|&row| is_needed || !deletes.value(row)), |row| {
-            let can_widen = !is_needed && !schema.ty(place).is_nested();
-            Error::misfit(describe_misfit(given, row, schema.ty(place)), schema.name(place), can_widen)
+            let can_widen = !is_needed && !schema.ty(column_index).is_nested();
+            Error::misfit(describe_misfit(given, row, schema.ty(column_index)), schema.name(column_index), can_widen)
                 .at(column_name())
         });
         let (what, most) = if is_needed { ("key", MAX_KEY_BYTES) } else { ("value", MAX_VALUE_BYTES) };
@@ -266,14 +277,14 @@ impl Intake {
             });
         }
         let nulls: Vec<usize> = values.nulls().map_or(Vec::new(), |nulls| (!nulls.inner()).set_indices().collect());
-        let role = if schema.sequence_place() == Some(place) { "a sequence" } else { "a key" };
+        let role = if schema.sequence_column() == Some(column_index) { "a sequence" } else { "a key" };
         faults.note(nulls.iter().copied(), |_| {
             Error::invalid(format_args!("{}: {role} cannot be NULL or empty", column_name()))
         });
         Ok((values, [converted.misfits, too_long, nulls].iter().filter_map(|rows| rows.first().copied()).min()))
     }
 
-    fn positions(&self, place: usize, sequence: &ArrayRef, faults: &mut Faults) -> Result<Int64Array> {
+    fn positions(&self, column_index: usize, sequence: &ArrayRef, faults: &mut Faults) -> Result<Int64Array> {
         let positions = self.schema.positions_of(sequence)?;
         let (latest, complaint) = match self.schema.has_integer_positions() {
             true => (i64::MAX, "is too large for a sequence"),
@@ -282,7 +293,7 @@ impl Intake {
         let is_wrong =
             |row: &usize| sequence.is_valid(*row) && (positions.is_null(*row) || positions.value(*row) > latest);
         faults.note((0..positions.len()).filter(is_wrong), |row| {
-            let (name, value) = (quoted(self.schema.name(place)), quoted(&print_value(sequence, row)));
+            let (name, value) = (quoted(self.schema.name(column_index)), quoted(&print_value(sequence, row)));
             Error::invalid(format_args!("column {name}: {value} {complaint}"))
         });
         Ok(positions)
@@ -292,9 +303,9 @@ impl Intake {
         let all = |is_unsent| BooleanBuffer::collect_bool(rows.batch.num_rows(), |_| is_unsent);
         let mut unsent: Vec<_> = given.iter().map(|column| all(column.is_none())).collect();
         for (name, flags) in &rows.unsent {
-            let place = self.schema.place(name)?;
-            if !self.identifies_rows(place) {
-                unsent[place] = &unsent[place] | &true_rows(flags);
+            let column_index = self.schema.column_index(name)?;
+            if !self.identifies_rows(column_index) {
+                unsent[column_index] = &unsent[column_index] | &true_rows(flags);
             }
         }
         Ok(unsent.into_iter().map(|rows| BooleanArray::new(rows, None)).collect())

@@ -25,7 +25,7 @@ use crate::storage::writer::Turn;
 use crate::values::rows::{Numbers, Rows};
 use crate::{Commit, Error, Operation, Result, WriteOptions};
 
-/// A load no larger goes to the log and the delta store, and makes no file.
+/// A load no larger goes to the log and the memtables, and makes no file.
 const LARGEST_SMALL_COMMIT: Size = Size { rows: 1000, bytes: 256 << 10 };
 /// From here on a load is worth splitting among the threads, even if it fits in one slice.
 const FEWEST_ROWS_TO_SHARE: usize = 4096;

@@ -66,7 +66,7 @@ enum Rival {
     None,
     /// The key's last event.
     Last,
-    /// A place among the events that late rows meet.
+    /// An index into the events that late rows meet.
     Earlier(u32),
 }
 
@@ -111,7 +111,7 @@ impl Planner {
 
     /// Where an event must go to change the present.
     fn after(&self, last: Option<&Event>) -> Position {
-        let sequenced = last.filter(|_| self.base.schema.sequence_place().is_some());
+        let sequenced = last.filter(|_| self.base.schema.sequence_column().is_some());
         sequenced.map_or(self.time, |last| self.time.max(Position(last.stamp.position.0.saturating_add(1))))
     }
 
@@ -222,7 +222,7 @@ impl Planner {
         };
         // In a sequence table a tombstone matters even for an unknown key: older rows may yet arrive.
         let stores_any_tombstone = self.blind || chunk.positions().is_some();
-        let (mut is_new, mut unsettled) = (Vec::with_capacity(candidates.len()), Vec::new());
+        let (mut is_new, mut undecided) = (Vec::with_capacity(candidates.len()), Vec::new());
         for (at, candidate) in candidates.iter().enumerate() {
             is_new.push(match (deletes[candidate.row as usize] == 1, rival(candidate)) {
                 (true, None) => stores_any_tombstone,
@@ -231,7 +231,7 @@ impl Planner {
                     if fetch::fingerprint(base, stored)?
                         .is_none_or(|known| known == fingerprints[candidate.row as usize])
                     {
-                        unsettled.push((at as u32, stored.slot()));
+                        undecided.push((at as u32, stored.slot()));
                     }
                     true
                 }
@@ -239,10 +239,10 @@ impl Planner {
             });
         }
         let given: Vec<_> =
-            unsettled.iter().map(|(at, _)| Slot { source: 0, row: candidates[*at as usize].row }).collect();
-        let stored = Fetched::new(base, base.schema.compared_places(), unsettled.iter().map(|(_, slot)| *slot))?;
+            undecided.iter().map(|(at, _)| Slot { source: 0, row: candidates[*at as usize].row }).collect();
+        let stored = Fetched::new(base, base.schema.compared_columns(), undecided.iter().map(|(_, slot)| *slot))?;
         let differs = stored.differs_from(&[chunk.compared(&base.schema)], &given)?;
-        unsettled.iter().zip(differs).for_each(|((at, _), differs)| is_new[*at as usize] = differs);
+        undecided.iter().zip(differs).for_each(|((at, _), differs)| is_new[*at as usize] = differs);
 
         let events: Vec<&Candidate> =
             candidates.iter().zip(is_new).filter(|(_, is_new)| *is_new).map(|(c, _)| c).collect();
@@ -365,7 +365,8 @@ impl Planner {
         let pairs: Vec<(u32, u32)> =
             starts.windows(2).flat_map(|key| (key[0] + 1..key[1]).map(|row| (row - 1, row))).collect();
         let (schema, mut differs) = (&self.base.schema, vec![false; pairs.len()]);
-        for values in schema.compared_places().iter().map(|&place| &chunk.values(schema.width())[place]) {
+        for values in schema.compared_columns().iter().map(|&column_index| &chunk.values(schema.width())[column_index])
+        {
             mark_differences(values, values, &pairs, &mut differs)?;
         }
         let Some((&(first, second), _)) = pairs.iter().zip(differs).find(|(_, differs)| *differs) else {

@@ -70,10 +70,10 @@ impl Ordered {
         select::pick_bytes(&self.pieces.iter().map(Chunk::keys).collect::<Vec<_>>(), &firsts)
     }
 
-    /// Only the keys at `places`, which ascend.
-    pub(super) fn only(self, places: &[u32]) -> Self {
+    /// Only the keys numbered in `kept`, which ascend.
+    pub(super) fn only(self, kept: &[u32]) -> Self {
         let (mut slots, mut starts) = (Vec::new(), vec![0]);
-        for bounds in places.iter().map(|&key| &self.starts[key as usize..][..2]) {
+        for bounds in kept.iter().map(|&key| &self.starts[key as usize..][..2]) {
             slots.extend_from_slice(&self.slots[bounds[0] as usize..bounds[1] as usize]);
             starts.push(slots.len() as u32);
         }

@@ -11,7 +11,7 @@ use crate::storage::state::Base;
 
 const NO_KEY: u32 = u32::MAX;
 
-/// The places of the keys of `input` that may have changed, given the last event of each. `None` is all of them.
+/// The numbers of the keys of `input` that may have changed, given the last event of each. `None` is all of them.
 pub(super) fn keys_in_doubt(base: &Base, input: &Ordered, lasts: &[Option<Event>]) -> Result<Option<Vec<u32>>> {
     // By the row of each piece, so that the comparison reads each from start to end.
     let mut pieces: Vec<Vec<u32>> = input.pieces.iter().map(|piece| vec![NO_KEY; piece.len()]).collect();
@@ -25,10 +25,10 @@ pub(super) fn keys_in_doubt(base: &Base, input: &Ordered, lasts: &[Option<Event>
     if stored.is_empty() {
         return Ok(None);
     }
-    let fetched = Fetched::new(base, base.schema.compared_places(), stored.iter().map(|(_, slot)| *slot))?;
+    let fetched = Fetched::new(base, base.schema.compared_columns(), stored.iter().map(|(_, slot)| *slot))?;
     let (mut given, mut held, mut keys) =
         (Vec::with_capacity(stored.len()), Vec::with_capacity(stored.len()), Vec::with_capacity(stored.len()));
-    for ((piece, places), source) in input.pieces.iter().zip(pieces).zip(0..) {
+    for ((piece, stored_indexes), source) in input.pieces.iter().zip(pieces).zip(0..) {
         let (flags, position) = (piece.deletes(), piece.positions());
         // In a sequence table a row at a later position is an event, whatever it holds.
         let is_later = |row: usize, key: u32| {
@@ -36,11 +36,15 @@ pub(super) fn keys_in_doubt(base: &Base, input: &Ordered, lasts: &[Option<Event>
                 .as_ref()
                 .is_some_and(|position| lasts[key as usize].is_some_and(|last| position(row) > last.stamp.position))
         };
-        for (row, place) in places.into_iter().enumerate().filter(|&(row, place)| place != NO_KEY && flags[row] == 0) {
-            let key = stored[place as usize].0;
+        for (row, stored_index) in stored_indexes
+            .into_iter()
+            .enumerate()
+            .filter(|&(row, stored_index)| stored_index != NO_KEY && flags[row] == 0)
+        {
+            let key = stored[stored_index as usize].0;
             if !is_later(row, key) {
                 given.push(Slot { source, row: row as u32 });
-                held.push(fetched.slots[place as usize]);
+                held.push(fetched.slots[stored_index as usize]);
                 keys.push(key);
             }
         }

@@ -18,8 +18,8 @@ use crate::{ColumnType, Error, Result, TableSchema};
 /// Checks that each stored value of each column that `new` widens, in all history, is held exactly.
 pub(crate) fn check_stored_values(base: &Arc<Base>, new: &TableSchema, budget: Budget) -> Result<()> {
     for column in &new.definition().columns {
-        let Some(place) = base.schema.definition().place_of(column.id) else { continue };
-        let known = base.schema.definition().columns[place].former_types.len();
+        let Some(column_index) = base.schema.definition().column_index_of(column.id) else { continue };
+        let known = base.schema.definition().columns[column_index].former_types.len();
         let steps: Vec<ColumnType> = column.former_types[known..].iter().chain([&column.ty]).cloned().collect();
         if steps.windows(2).all(|step| always_widens(&step[0], &step[1]) == Some(true)) {
             continue;
@@ -27,12 +27,18 @@ pub(crate) fn check_stored_values(base: &Arc<Base>, new: &TableSchema, budget: B
         let (table, name) = (base.clone(), column.name.clone());
         let check_segment = move |at: usize| {
             let (segment, schema) = (&table.segments[at], &table.schema);
-            segment.scan(schema, &[place], 0, &BooleanBuffer::new_set(segment.meta().rows as usize), |_, columns| {
-                let checked = steps
-                    .windows(2)
-                    .try_fold(columns[0].clone(), |values, step| widen_exactly(schema, &values, &step[0], &step[1]));
-                checked.map(drop).map_err(|error| error.at(format_args!("column {}", quoted(&name))))
-            })
+            segment.scan(
+                schema,
+                &[column_index],
+                0,
+                &BooleanBuffer::new_set(segment.meta().rows as usize),
+                |_, columns| {
+                    let checked = steps.windows(2).try_fold(columns[0].clone(), |values, step| {
+                        widen_exactly(schema, &values, &step[0], &step[1])
+                    });
+                    checked.map(drop).map_err(|error| error.at(format_args!("column {}", quoted(&name))))
+                },
+            )
         };
         pipeline::map((0..base.segments.len()).map(Ok), budget.threads, check_segment).collect::<Result<()>>()?;
     }
