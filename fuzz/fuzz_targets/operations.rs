@@ -1,10 +1,10 @@
 //! Any series of processes, steps and faults, against the model of the simulation.
 #![no_main]
 
-use lalian_fuzz::disk::Fault;
-use lalian_fuzz::step::KINDS;
-use lalian_fuzz::support::MODES;
-use lalian_fuzz::world::{Session, World};
+use lalian_testkit::simulation::disk::Fault;
+use lalian_testkit::simulation::step::KINDS;
+use lalian_testkit::MODES;
+use lalian_testkit::simulation::world::{Session, World};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&seed, sessions)) = input.split_first() else { return };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
 use lalian::arrow_schema::{Field, Schema};
 use lalian::{ColumnType, Rows};
-use lalian_fuzz::support::cells_of;
+use lalian_testkit::cells_of;
 
 const TYPES: &str = "bool int8 uint64 float32 float64 decimal(38,10) decimal(4,0) date time timestamp timestamptz \
     binary list<date> struct<a:list<float64>,b:string>";

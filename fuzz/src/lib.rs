@@ -1,24 +1,13 @@
 //! What the fuzz targets share: a table on the simulated disk, and edits to its files that keep their checksums right.
 
-#[path = "../../engine/core/tests/simulation/disk.rs"]
-pub mod disk;
-#[path = "../../engine/core/tests/model/oracle.rs"]
-pub mod oracle;
-#[path = "../../engine/core/tests/simulation/step.rs"]
-pub mod step;
-#[path = "../../engine/core/tests/support/mod.rs"]
-pub mod support;
-#[path = "../../engine/core/tests/simulation/world.rs"]
-pub mod world;
-
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use disk::{Machine, SimulatedDisk};
+use lalian_testkit::simulation::disk::{Machine, SimulatedDisk};
 use lalian::{Mode, Options, TableSpec};
 use lalian_io::{Load, ReadOptions};
-use step::Kind::*;
-use world::{Session, TABLE, World};
+use lalian_testkit::simulation::step::Kind::*;
+use lalian_testkit::simulation::world::{self, Session, TABLE, World};
 
 /// A closed table with marks in its manifest and its log, a commit list, a rollback, and rows that are not flushed.
 pub static SAMPLE: LazyLock<Machine> = LazyLock::new(|| {

@@ -1,14 +1,12 @@
 //! Quality checks, rows that are set aside, and what a write says of its changes.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-mod support;
-
 use std::sync::{Arc, Mutex};
 
 use lalian::{
     Alteration, ColumnType, Comparison, ErrorKind, HistoryOptions, JoinOptions, Mode, TableSpec, WriteOptions,
 };
-use support::*;
+use lalian_testkit::*;
 
 fn spec(mode: Mode) -> TableSpec {
     key_and_value(mode).column("in stock", ColumnType::Int64)

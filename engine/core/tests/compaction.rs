@@ -1,8 +1,6 @@
 //! Compaction, with a test for each fault that other engines have shipped.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-mod support;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,7 +9,7 @@ use lalian::{
     Alteration, ColumnType, Comparison, ErrorKind, HistoryOptions, Mode, Options, ScanOptions, Table, TableSpec,
     WriteOptions,
 };
-use support::*;
+use lalian_testkit::*;
 
 struct Fixture {
     table: Table,

@@ -1,16 +1,14 @@
 //! Late rows, changing columns, imports and forgetting.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-mod support;
-
 use std::path::Path;
 
 use lalian::arrow_array::BooleanArray;
 use lalian::{
     Alteration, ColumnType, ErrorKind, HistoryOptions, ImportOptions, Mode, Rows, Store, Table, TableSpec, WriteOptions,
 };
+use lalian_testkit::*;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use support::*;
 
 fn small_segments(spec: &TableSpec) -> (Table, tempfile::TempDir) {
     let (table, _, folder) = scratch_with(spec, |options| options.segment_rows(200));

@@ -1,14 +1,12 @@
 //! The store's promises about threads, limits and durability.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-mod support;
-
 use std::time::Duration;
 
 use lalian::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 use lalian::store::{Batch, StoreSnapshot};
 use lalian::{ErrorKind, Mode, Options, Store, TableSpec, WriteOptions};
-use support::*;
+use lalian_testkit::*;
 
 fn scratch_store(spec: &TableSpec, tune: impl FnOnce(Options) -> Options) -> (Store, tempfile::TempDir) {
     let (table, _, folder) = scratch_with(spec, tune);

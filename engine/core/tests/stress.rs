@@ -4,15 +4,13 @@
 //! reader can tell what every version must hold.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-mod support;
-
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::mpsc::{TryRecvError, sync_channel};
 
 use lalian::arrow_array::BooleanArray;
 use lalian::{Options, Rows, ScanOptions, Snapshot, WriteOptions};
-use support::*;
+use lalian_testkit::*;
 
 const KEYS: u64 = 210;
 const COMMITS: u64 = 250;

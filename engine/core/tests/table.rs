@@ -1,8 +1,6 @@
 //! The table's contract, where the model test does not reach: types, refusals, labels, locks and recovery.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-mod support;
-
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,7 +10,7 @@ use lalian::{
     Alteration, ColumnType, Comparison, ErrorKind, HistoryOptions, Mode, Options, ScanOptions, Table, TableSpec,
     WriteOptions,
 };
-use support::*;
+use lalian_testkit::*;
 
 fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()

@@ -1,9 +1,7 @@
 //! Alone in its process, since it changes the working directory.
 
-mod support;
-
 use lalian::{Mode, Table, WriteOptions};
-use support::{key_and_value, present, rows};
+use lalian_testkit::{key_and_value, present, rows};
 
 #[test]
 fn table_opened_by_a_relative_path_stays_where_it_was() {

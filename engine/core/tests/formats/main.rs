@@ -5,13 +5,11 @@
 #![expect(clippy::unwrap_used, reason = "test code")]
 
 mod make;
-#[path = "../support/mod.rs"]
-mod support;
 
 use std::path::{Path, PathBuf};
 
 use lalian::{HistoryOptions, ScanOptions, Store, Table, Value, WriteOptions};
-use support::{cells, cells_of, scan, shown};
+use lalian_testkit::{cells, cells_of, scan, shown};
 
 fn folder_of(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/v{version}"))

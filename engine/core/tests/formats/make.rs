@@ -6,8 +6,7 @@ use std::sync::Arc;
 use lalian::arrow_array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use lalian::store::Batch;
 use lalian::{Alteration, ColumnType, Mode, Options, Rows, Store, Table, TableSpec, WriteOptions};
-
-use crate::support::{TYPES, key_and_value, rows};
+use lalian_testkit::{TYPES, key_and_value, rows};
 
 type Make = fn(&Path);
 

@@ -3,15 +3,12 @@
 //! `LALIAN_SEEDS=0..5000` runs other seeds.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-mod oracle;
 mod reads;
 mod run;
 mod store;
-#[path = "../support/mod.rs"]
-mod support;
 
 use lalian::Mode;
-use support::seeds;
+use lalian_testkit::seeds;
 
 fn play(mode: Mode) {
     for seed in seeds(0..10) {
@@ -39,6 +36,6 @@ fn copy_on_write_agrees_with_the_oracle() {
 fn store_agrees_with_a_map_in_every_mode() {
     for seed in seeds(0..12) {
         println!("seed {seed}");
-        store::Run::new(seed, support::MODES[seed as usize % 3]).play(70);
+        store::Run::new(seed, lalian_testkit::MODES[seed as usize % 3]).play(70);
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
 use lalian::{Batches, Comparison, HistoryOptions, JoinOptions, ScanOptions, Snapshot, Value};
+use lalian_testkit::oracle::{Key, State};
+use lalian_testkit::{Cells, cells, cells_of};
 
-use crate::oracle::{Key, State};
 use crate::run::{Run, SECOND, printed_time, time};
-use crate::support::{Cells, cells, cells_of};
 
 fn values(key: &Key) -> [Value; 2] {
     [key.0.as_str().into(), key.1.into()]

@@ -8,9 +8,8 @@ use lalian::arrow_array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use lalian::{
     Alteration, ColumnType, Commit, ErrorKind, Mode, Options, Rows, Snapshot, Table, TableSpec, WriteOptions,
 };
-
-use crate::oracle::{Input, Key, Oracle, Row, State};
-use crate::support::{Cells, MODES, TestDisk, interleaved};
+use lalian_testkit::oracle::{Input, Key, Oracle, Row, State};
+use lalian_testkit::{Cells, MODES, TestDisk, interleaved};
 
 const TEXTS: [&str; 6] = ["", "-", "a", "ab", "铜管", "two\nlines"];
 

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use lalian::store::{Batch, Entries, Entry};
 use lalian::{Alteration, Commit, Mode, Options, Store, TableSpec, WriteOptions};
-
-use crate::support::{MODES, TestDisk};
+use lalian_testkit::{MODES, TestDisk};
 
 type Map = BTreeMap<Vec<u8>, Vec<u8>>;
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::step::Kind::*;
-use crate::support::{MODES, seeds};
-use crate::world::{Session, TABLE, World, look};
+use lalian_testkit::simulation::step::Kind::*;
+use lalian_testkit::simulation::world::{Session, TABLE, World, look};
+use lalian_testkit::{MODES, seeds};
 
 #[test]
 fn damage_gives_the_right_answers_or_an_error_that_names_the_file() {

@@ -6,21 +6,13 @@
 #![expect(clippy::unwrap_used, reason = "test code")]
 
 mod damage;
-mod disk;
-#[expect(dead_code, reason = "the model test uses the rest")]
-#[path = "../model/oracle.rs"]
-mod oracle;
-mod step;
-#[path = "../support/mod.rs"]
-mod support;
-mod world;
 
 use std::collections::BTreeSet;
 
-use disk::{Fault, Site};
-use step::{KINDS, Kind};
-use support::{MODES, seeds};
-use world::{Session, Verdict, World};
+use lalian_testkit::simulation::disk::{Fault, Site};
+use lalian_testkit::simulation::step::{KINDS, Kind};
+use lalian_testkit::simulation::world::{Session, Verdict, World};
+use lalian_testkit::{MODES, seeds};
 
 const FAULTS: [Fault; 4] = [Fault::PowerCut, Fault::Kill, Fault::Error, Fault::Full];
 

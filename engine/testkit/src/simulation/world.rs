@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use lalian::{ErrorKind, Mode, Options, Result, Table};
 
-use crate::disk::{Fault, Machine, SimulatedDisk};
-use crate::step::{Kind, Model, Step, backup_path, describe};
-use crate::support::rows;
+use super::disk::{Fault, Machine, SimulatedDisk};
+use super::step::{Kind, Model, Step, backup_path, describe};
+use crate::rows;
 
 /// Two folders deep, so that a creation makes both.
 pub const TABLE: &str = "/tables/t";

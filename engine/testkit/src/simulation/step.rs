@@ -8,7 +8,7 @@ use lalian::{
 };
 
 use crate::oracle::{Input, Key, Oracle, Row, State};
-use crate::support::{MODES, cells_of, rows};
+use crate::{MODES, cells_of, rows};
 
 const KEYS: i64 = 12;
 const SECOND: i64 = 1_000_000;
