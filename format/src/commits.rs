@@ -1,155 +1,19 @@
-//! The record of a commit, and the files that list past commits.
+//! The files that list past commits.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use crate::checked::Checked;
-use crate::envelope::{self, EnvelopeWriter, Magic, Span};
-use crate::packed::Packed;
-use crate::{Error, FileId, Position, Result, Version, key};
+use crate::codec::checked::Checked;
+use crate::codec::envelope::{self, EnvelopeWriter, Magic};
+use crate::codec::packed::Packed;
+use crate::codec::stored::{Load, Store};
+pub use crate::model::commit::{CommitListMeta, CommitRecord, Counts, Operation, Quality};
+use crate::v2::CommitListHeader as Header;
+use crate::{Error, FORMAT_VERSION, FileId, Position, Result, Version, content_hash, key, v1, v2};
 
 const MAGIC: Magic = *b"LALC";
-
-/// What a commit did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-// Stored by place, so new ones go last.
-pub enum Operation {
-    /// Inserted, updated or deleted the given rows.
-    Upsert,
-    /// Made the table equal to the given rows.
-    Sync,
-    /// Deleted the given keys.
-    Delete,
-    /// Made the table equal to an earlier snapshot.
-    Restore,
-    /// Took over history that was kept elsewhere.
-    Import,
-    /// Changed the columns or the mode.
-    Alter,
-    /// Declared some loads a mistake.
-    Rollback,
-    /// Forgot the history before a horizon.
-    Expire,
-    /// Erased a key.
-    Purge,
-}
-
-impl std::fmt::Display for Operation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Upsert => "upsert",
-            Self::Sync => "sync",
-            Self::Delete => "delete",
-            Self::Restore => "restore",
-            Self::Import => "import",
-            Self::Alter => "alter",
-            Self::Rollback => "rollback",
-            Self::Expire => "expire",
-            Self::Purge => "purge",
-        })
-    }
-}
-
-/// How many rows and keys a commit touched.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
-    /// The rows of the input.
-    pub rows: u64,
-    /// The rows that were stored.
-    pub events: u64,
-    /// The input rows that a later one of the same load overrode.
-    pub duplicates: u64,
-    /// Whether the write did not look at the stored rows, so that the counts below are not known.
-    pub blind: bool,
-    /// The keys that gained a current row.
-    pub inserted: u64,
-    /// The keys whose current row changed.
-    pub updated: u64,
-    /// The keys that lost their current row.
-    pub deleted: u64,
-    /// The input rows that said what was known.
-    pub unchanged: u64,
-    /// The events that went into history, behind their key's last.
-    pub late: u64,
-}
-
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.rows += other.rows;
-        self.events += other.events;
-        self.duplicates += other.duplicates;
-        self.blind |= other.blind;
-        self.inserted += other.inserted;
-        self.updated += other.updated;
-        self.deleted += other.deleted;
-        self.unchanged += other.unchanged;
-        self.late += other.late;
-    }
-}
-
-/// What a commit found wrong with its input.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Quality {
-    /// The input rows that were set aside.
-    pub rejected: u64,
-    /// The rows that were accepted though they failed a rule that only warns.
-    pub warnings: u64,
-    /// Each rule that rows failed, and how many did.
-    pub failures: Vec<(String, u64)>,
-}
-
-/// One commit.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct CommitRecord {
-    /// Its number.
-    pub version: Version,
-    /// What it did.
-    pub operation: Operation,
-    /// Whether `time` is its own.
-    pub has_time: bool,
-    /// When it takes effect, or else the time of the last commit that has one and is not rolled back.
-    /// So times never fall along the commits that stand, and can be searched.
-    pub time: Position,
-    /// The clock.
-    pub committed_at_micros: i64,
-    /// The caller's name for it.
-    pub label: Option<String>,
-    /// The caller's digest of its input.
-    pub digest: Option<String>,
-    /// The caller's text.
-    pub meta: Vec<(String, String)>,
-    /// What it touched.
-    pub counts: Counts,
-    /// What was wrong with its input, if anything was.
-    pub quality: Option<Box<Quality>>,
-}
-
-/// What the manifest says of a commit list.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct CommitListMeta {
-    /// Names its file.
-    pub id: FileId,
-    /// Its first commit.
-    pub first: Version,
-    /// How many commits it has.
-    pub count: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Header {
-    meta: CommitListMeta,
-    records: Span,
-    record_starts: Packed,
-    times: Packed,
-    labels: usize,
-    /// Ascending, each with the version of its commit.
-    label_hashes: Packed,
-    label_versions: Packed,
-}
 
 /// Gathers consecutive commits into a list.
 #[derive(Debug, Default)]
@@ -164,17 +28,23 @@ impl CommitListWriter {
     /// Adds the next commit.
     pub fn push(&mut self, commit: &CommitRecord) -> Result<()> {
         self.starts.push(self.records.len() as i64);
-        self.records = postcard::to_extend(commit, std::mem::take(&mut self.records)).map_err(Error::unencodable)?;
+        let stored = v2::CommitRecord::store(commit);
+        self.records = postcard::to_extend(&stored, std::mem::take(&mut self.records)).map_err(Error::unencodable)?;
         self.times.push(commit.time.0);
         self.labels.extend(commit.label.as_deref().map(|label| (label_hash(label), commit.version.0 as i64)));
         Ok(())
     }
 
-    /// Adds all the commits of `list`, without decoding them.
+    /// Adds all the commits of `list`. Only those of an older format need decoding.
     pub fn extend(&mut self, list: &CommitList) -> Result<()> {
-        let (header, file, offset) = (&list.header, &list.file, self.records.len() as i64);
+        if list.format < FORMAT_VERSION {
+            return list.versions().try_for_each(|version| self.push(&list.get(version)?));
+        }
+        let header = &list.header;
+        let file = &list.file;
+        let offset = self.records.len() as i64;
         self.records.extend_from_slice(file.get(header.records.range())?);
-        let all = 0..header.meta.count as usize;
+        let all = 0..header.count as usize;
         header.record_starts.for_each(file, all.clone(), |_, start| self.starts.push(offset.wrapping_add(start)))?;
         header.times.for_each(file, all, |_, time| self.times.push(time))?;
         for at in 0..header.labels {
@@ -185,12 +55,14 @@ impl CommitListWriter {
 
     /// The file, and its entry for the manifest.
     pub fn finish(mut self, id: FileId, first: Version) -> Result<(CommitListMeta, Vec<u8>)> {
-        let meta = CommitListMeta { id, first, count: self.starts.len() as u64 };
+        let count = self.starts.len() as u64;
         self.starts.push(self.records.len() as i64);
         self.labels.sort_unstable();
         let mut out = EnvelopeWriter::new(MAGIC);
         let header = Header {
-            meta,
+            id,
+            first,
+            count,
             records: out.add(&self.records),
             record_starts: Packed::write(&mut out, self.starts.iter().copied()),
             times: Packed::write(&mut out, self.times.iter().copied()),
@@ -198,7 +70,8 @@ impl CommitListWriter {
             label_hashes: Packed::write(&mut out, self.labels.iter().map(|label| label.0)),
             label_versions: Packed::write(&mut out, self.labels.iter().map(|label| label.1)),
         };
-        Ok((meta, out.finish(&header)?))
+        let file = out.finish(&header)?;
+        Ok((CommitListMeta { id, first, count, content_hash: Some(content_hash(&file)) }, file))
     }
 }
 
@@ -209,6 +82,7 @@ fn label_hash(label: &str) -> i64 {
 /// An open list of consecutive commits.
 #[derive(Debug)]
 pub struct CommitList {
+    format: u32,
     header: Header,
     file: Checked,
 }
@@ -216,22 +90,29 @@ pub struct CommitList {
 impl CommitList {
     /// Reads the header alone, and checks that it is the list that the manifest names.
     pub fn open(path: Arc<Path>, bytes: Bytes, meta: CommitListMeta) -> Result<Self> {
-        let (header, file): (Header, _) = envelope::open(path, MAGIC, bytes)?;
+        let is_another = meta.content_hash.is_some_and(|hash| hash != content_hash(&bytes));
+        let (format, file) = envelope::open(path, MAGIC, bytes)?;
+        let header: Header = envelope::header(&file)?;
         // Counts that no bytes back would otherwise size the reads.
-        if header.meta != meta
+        if is_another
+            || (header.id, header.first, header.count) != (meta.id, meta.first, meta.count)
             || meta.count > header.records.len().min(file.len()) as u64
             || header.labels as u64 > meta.count
         {
             return Err(file.damaged("it lists other commits than the manifest says"));
         }
-        Ok(Self { header, file })
+        Ok(Self { format, header, file })
+    }
+
+    fn versions(&self) -> impl Iterator<Item = Version> {
+        let first = self.header.first.0;
+        (first..first.saturating_add(self.header.count)).map(Version)
     }
 
     /// Checks every checksum of the file, and that each commit is found by its version, time and label.
     pub fn verify(&self) -> Result<()> {
         self.file.verify_all()?;
-        let CommitListMeta { first, count, .. } = self.header.meta;
-        (first.0..first.0.saturating_add(count)).map(Version).try_for_each(|version| {
+        self.versions().try_for_each(|version| {
             let commit = self.get(version)?;
             let by_label = commit.label.as_deref().map(|label| self.labelled(label)).transpose()?;
             let is_found = commit.version == version
@@ -242,7 +123,7 @@ impl CommitList {
     }
 
     fn offset(&self, version: Version) -> Result<usize> {
-        let offset = version.0.checked_sub(self.header.meta.first.0).filter(|&offset| offset < self.header.meta.count);
+        let offset = version.0.checked_sub(self.header.first.0).filter(|&offset| offset < self.header.count);
         offset
             .map(|offset| offset as usize)
             .ok_or_else(|| self.file.damaged(format_args!("it lacks version {version}")))
@@ -252,8 +133,12 @@ impl CommitList {
     pub fn get(&self, version: Version) -> Result<CommitRecord> {
         let (offset, starts) = (self.offset(version)?, &self.header.record_starts);
         let range = starts.get(&self.file, offset)? as usize..starts.get(&self.file, offset + 1)? as usize;
-        envelope::decode_whole(self.file.get(self.header.records.part(range))?)
-            .map_err(|error| self.file.damaged(error))
+        let bytes = self.file.get(self.header.records.part(range))?;
+        let decoded = match self.format {
+            1 => envelope::decode_whole(bytes).map(v1::CommitRecord::load),
+            _ => envelope::decode_whole(bytes).map(v2::CommitRecord::load),
+        };
+        decoded.map_err(|error| self.file.damaged(error))
     }
 
     /// The [`CommitRecord::time`] of one of its commits.

@@ -4,29 +4,24 @@
 //! Its interface serves the `lalian` crate alone, and may change in any release, apart from the three types
 //! that it exports again: `ColumnType`, `Mode` and `Operation`.
 
-mod bloom;
-mod checked;
+mod codec;
 pub mod commits;
-pub mod copy;
-pub mod definition;
-mod envelope;
 mod error;
-pub mod fingerprint;
-mod ids;
 pub mod index;
-pub mod inline;
-pub mod key;
 pub mod log;
 pub mod manifest;
 pub mod marks;
-mod packed;
+mod model;
 pub mod segment;
-mod types;
-mod varint;
+mod v1;
+mod v2;
 
+pub use codec::envelope::content_hash;
+pub use codec::{copy, fingerprint, inline, key};
 pub use error::{Error, Result};
-pub use ids::{FieldId, FileId, Position, RowId, RowsetId, Version};
-pub use types::ColumnType;
+pub use model::definition;
+pub use model::ids::{FieldId, FileId, Position, RowId, RowsetId, Version};
+pub use model::types::ColumnType;
 
-/// The version of the layouts in this crate. Every file carries it, and a newer one is refused.
-pub const FORMAT_VERSION: u32 = 1;
+/// The format version that this release writes. Every file carries its own, and a newer one is refused.
+pub const FORMAT_VERSION: u32 = 2;

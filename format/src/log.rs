@@ -5,17 +5,11 @@
 
 use std::path::Path;
 
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-
-use crate::commits::CommitRecord;
-use crate::definition::Definition;
-use crate::envelope::{self, Magic, PREAMBLE_BYTES};
-use crate::manifest::Retention;
-use crate::marks::NewMarks;
-use crate::packed::word_at;
-use crate::segment::SegmentMeta;
-use crate::{Error, FileId, Result, Version};
+use crate::codec::envelope::{self, Magic, PREAMBLE_BYTES};
+use crate::codec::packed::word_at;
+use crate::codec::stored::{Load, Store};
+pub use crate::model::checkpoint::{LogId, Record};
+use crate::{Error, FORMAT_VERSION, Result, v1, v2};
 
 const LOG_MAGIC: Magic = *b"LALL";
 const SEAL_MAGIC: Magic = *b"LALS";
@@ -25,39 +19,9 @@ const FRAME_BYTES: usize = 20;
 /// Where the first record of a log starts.
 pub const FIRST_OFFSET: u64 = PREAMBLE_BYTES as u64;
 
-/// Names a log.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LogId {
-    /// Names its file.
-    pub file: FileId,
-    /// Random, and part of each frame's checksum, so that a user's bytes cannot pass for a record.
-    pub salt: u64,
-}
-
-/// One atomic change to a table.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    /// The commit, unless this is a compaction or a flush.
-    pub commit: Option<CommitRecord>,
-    /// The table's new definition.
-    pub definition: Option<Definition>,
-    /// What is rolled back or expired from now on.
-    pub retention: Option<Retention>,
-    /// The segments that leave.
-    pub removed: Vec<FileId>,
-    /// The segments that join. Their files were synced first.
-    pub added: Vec<SegmentMeta>,
-    /// The rows that it closes.
-    pub marks: Vec<NewMarks>,
-    /// The rows of a commit too small to deserve a segment. See [`crate::inline`].
-    pub rows: Bytes,
-    /// The rows of the small commits up to this one are now in segments.
-    pub flushed: Option<Version>,
-}
-
 /// The bytes of a log with no record.
 pub fn empty() -> Vec<u8> {
-    envelope::preamble(LOG_MAGIC)
+    envelope::preamble(LOG_MAGIC, FORMAT_VERSION)
 }
 
 fn frame_checksum(log: LogId, offset: u64, rest_of_frame: &[u8]) -> [u8; 4] {
@@ -72,7 +36,9 @@ fn frame_checksum(log: LogId, offset: u64, rest_of_frame: &[u8]) -> [u8; 4] {
 pub fn encode(log: LogId, offset: u64, synced: u64, record: &Record) -> Result<Vec<u8>> {
     let mut out = Vec::with_capacity(FRAME_BYTES + record.rows.len() + 128);
     out.resize(FRAME_BYTES, 0);
-    let mut out = postcard::to_extend(record, out).map_err(Error::unencodable)?;
+    debug_assert_eq!(log.format, FORMAT_VERSION, "a checkpoint upgrades a table before its first write");
+    let stored = (v2::Record::store(record), v2::OptionalSections::new());
+    let mut out = postcard::to_extend(&stored, out).map_err(Error::unencodable)?;
     let (frame, payload) = out.split_at_mut(FRAME_BYTES);
     frame[4..8].copy_from_slice(&u32::try_from(payload.len()).map_err(Error::unencodable)?.to_le_bytes());
     frame[8..16].copy_from_slice(&synced.to_le_bytes());
@@ -100,6 +66,13 @@ fn frame_at(log: LogId, offset: u64, bytes: &[u8]) -> Option<Frame> {
     })
 }
 
+fn decode_record(format: u32, payload: &[u8]) -> std::result::Result<Record, String> {
+    match format {
+        1 => envelope::decode_whole(payload).map(v1::Record::load),
+        _ => envelope::decode_whole(payload).map(|(record, _): (v2::Record, v2::OptionalSections)| record.load()),
+    }
+}
+
 /// The whole records at the end of a log.
 #[derive(Debug)]
 pub struct Tail {
@@ -115,7 +88,9 @@ pub struct Tail {
 /// `sealed` is how far the log is known to have been synced.
 pub fn decode(path: &Path, log: LogId, mut offset: u64, mut bytes: &[u8], sealed: u64) -> Result<Tail> {
     if offset == 0 {
-        envelope::check_preamble(path, LOG_MAGIC, bytes)?;
+        if envelope::check_preamble(path, LOG_MAGIC, bytes)? != log.format {
+            return Err(Error::damaged(path, "it has another format version than the manifest"));
+        }
         (offset, bytes) = (FIRST_OFFSET, &bytes[PREAMBLE_BYTES..]);
     }
     let mut records = Vec::new();
@@ -123,7 +98,7 @@ pub fn decode(path: &Path, log: LogId, mut offset: u64, mut bytes: &[u8], sealed
         && let Some((payload, rest)) = bytes[FRAME_BYTES..].split_at_checked(frame.payload_len)
         && crc32fast::hash(payload) == frame.payload_checksum
     {
-        records.push(envelope::decode_whole(payload).map_err(|error| Error::damaged(path, error))?);
+        records.push(decode_record(log.format, payload).map_err(|error| Error::damaged(path, error))?);
         (offset, bytes) = (offset + (FRAME_BYTES + payload.len()) as u64, rest);
     }
     let torn = bytes.chunks(4096).any(|chunk| chunk.iter().fold(0, |seen, byte| seen | byte) != 0);
@@ -136,7 +111,7 @@ pub fn decode(path: &Path, log: LogId, mut offset: u64, mut bytes: &[u8], sealed
 
 /// Encodes a seal: `log` was closed cleanly, synced up to `end`.
 pub fn encode_seal(log: LogId, end: u64) -> Vec<u8> {
-    let mut out = envelope::preamble(SEAL_MAGIC);
+    let mut out = envelope::preamble(SEAL_MAGIC, log.format);
     out.extend([log.file.0, log.salt, end].into_iter().flat_map(u64::to_le_bytes));
     out.extend(crc32fast::hash(&out).to_le_bytes());
     out
@@ -151,8 +126,17 @@ pub fn decode_seal(log: LogId, bytes: &[u8]) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::FileId;
 
-    const LOG: LogId = LogId { file: FileId(1), salt: 99 };
+    const LOG: LogId = LogId { file: FileId(1), salt: 99, format: FORMAT_VERSION };
+
+    #[test]
+    fn optional_section_of_a_later_release_is_passed_over() {
+        let record = Record { removed: vec![FileId(7)], ..Record::default() };
+        let sections: v2::OptionalSections = vec![(900, "anything".into())];
+        let payload = postcard::to_stdvec(&(v2::Record::store(&record), sections)).unwrap();
+        assert_eq!(decode_record(2, &payload), Ok(record));
+    }
 
     /// A log of three records, and where each starts.
     fn sample(synced_each: bool) -> (Vec<u8>, Vec<usize>) {

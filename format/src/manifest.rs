@@ -4,103 +4,86 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use crate::commits::CommitListMeta;
-use crate::definition::Definition;
-use crate::envelope::{self, EnvelopeWriter, Magic};
+use crate::codec::checked::Checked;
+use crate::codec::envelope::{self, EnvelopeWriter, Magic};
+use crate::codec::stored::{Load, Store};
 use crate::log::LogId;
 use crate::marks::{Marks, MarksEntry};
+pub use crate::model::checkpoint::{Checkpoint, Identity, Retention, SmallCommit, Void};
+pub use crate::model::purged::PurgedKeys;
 use crate::segment::SegmentMeta;
-use crate::{FileId, Position, Result, Version};
+use crate::{Result, v1, v2};
 
 const MAGIC: Magic = *b"LALM";
 
-/// The commits that a rollback declared a mistake: those between `target` and `rollback`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Void {
-    /// The version that it went back to.
-    pub target: Version,
-    /// The rollback's own version.
-    pub rollback: Version,
-}
-
-/// What has been taken out of a table's past.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Retention {
-    /// Every rollback, oldest first.
-    pub voids: Vec<Void>,
-    /// Row versions that ended at or before this have expired.
-    pub horizon: Option<Position>,
-    /// The oldest version that can still be read in full.
-    pub oldest_version: Version,
-}
-
-/// The rows of a commit too small to deserve a segment.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SmallCommit {
-    /// Its number.
-    pub version: Version,
-    /// Its time.
-    pub time: Position,
-    /// See [`crate::inline`].
-    pub rows: Bytes,
-}
-
-/// Everything in a manifest but its segments.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Checkpoint {
-    /// Random, to tell the table from another that takes its place.
-    pub table_id: u64,
-    /// The table's columns and settings.
-    pub definition: Definition,
-    /// The last commit.
-    pub version: Version,
-    /// Its [`crate::commits::CommitRecord::time`].
-    pub time: Position,
-    /// What has been rolled back or has expired.
-    pub retention: Retention,
-    /// The lists of all commits up to `version`, oldest first.
-    pub commit_lists: Vec<CommitListMeta>,
-    /// The small commits whose rows are in no segment yet, oldest first.
-    pub unflushed: Vec<SmallCommit>,
-    /// The log that holds what came after.
-    pub log: LogId,
-    /// No committed file has this id or a higher one.
-    pub next_file: FileId,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Header {
-    checkpoint: Checkpoint,
-    segments: Vec<(SegmentMeta, Option<MarksEntry>)>,
+/// Whether a file that begins with `start` is a manifest, of any format version.
+pub fn is_manifest(start: &[u8]) -> bool {
+    start.starts_with(&MAGIC)
 }
 
 /// Encodes a manifest.
 pub fn encode<'a>(
-    checkpoint: Checkpoint,
+    checkpoint: &Checkpoint,
     segments: impl Iterator<Item = (&'a SegmentMeta, &'a Marks)>,
 ) -> Result<Vec<u8>> {
     let mut out = EnvelopeWriter::new(MAGIC);
-    let segments =
-        segments.map(|(meta, marks)| Ok((meta.clone(), marks.checkpoint(&mut out)?))).collect::<Result<_>>()?;
-    out.finish(&Header { checkpoint, segments })
+    let segments = segments.map(|(meta, marks)| Ok((Store::store(meta), marks.checkpoint(&mut out)?)));
+    let header = v2::ManifestHeader {
+        segments: segments.collect::<Result<_>>()?,
+        identity: Store::store(&checkpoint.identity),
+        definition: Store::store(&checkpoint.definition),
+        version: checkpoint.version,
+        time: checkpoint.time,
+        retention: Store::store(&checkpoint.retention),
+        purged: out.add(&checkpoint.purged.0),
+        commit_lists: Store::store(&checkpoint.commit_lists),
+        unflushed: Store::store(&checkpoint.unflushed),
+        log_file: checkpoint.log.file,
+        log_salt: checkpoint.log.salt,
+        next_file: checkpoint.next_file,
+        optional: Vec::new(),
+    };
+    out.finish(&header)
 }
 
-/// Decodes a manifest. Marks are read from `bytes` when they are first needed.
+/// Decodes a manifest of any format version. Marks are read from `bytes` when they are first needed.
 pub fn decode(path: Arc<Path>, bytes: Bytes) -> Result<(Checkpoint, Vec<(SegmentMeta, Marks)>)> {
-    let (header, file): (Header, _) = envelope::open(path, MAGIC, bytes)?;
+    let (format, file) = envelope::open(path, MAGIC, bytes)?;
+    let (checkpoint, segments) = match format {
+        1 => envelope::header::<v1::ManifestHeader>(&file)?.load(),
+        _ => load_v2(envelope::header(&file)?, &file)?,
+    };
     let file = Arc::new(file);
-    let with_marks = |(meta, entry): (SegmentMeta, Option<_>)| {
+    let with_marks = |(meta, entry): MarkedSegment| {
         let marks = entry.map(|entry| Marks::from_checkpoint(entry, file.clone(), meta.rows));
         (meta, marks.unwrap_or_default())
     };
-    Ok((header.checkpoint, header.segments.into_iter().map(with_marks).collect()))
+    Ok((checkpoint, segments.into_iter().map(with_marks).collect()))
+}
+
+type MarkedSegment = (SegmentMeta, Option<MarksEntry>);
+
+fn load_v2(header: v2::ManifestHeader, file: &Checked) -> Result<(Checkpoint, Vec<MarkedSegment>)> {
+    let checkpoint = Checkpoint {
+        identity: header.identity.load(),
+        definition: header.definition.load(),
+        version: header.version,
+        time: header.time,
+        retention: header.retention.load(),
+        purged: PurgedKeys(file.share(header.purged.range())?),
+        commit_lists: header.commit_lists.load(),
+        unflushed: header.unflushed.load(),
+        log: LogId { file: header.log_file, salt: header.log_salt, format: 2 },
+        next_file: header.next_file,
+    };
+    Ok((checkpoint, header.segments.into_iter().map(|(meta, marks)| (meta.load(), marks)).collect()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{FileId, Version};
 
     #[test]
     fn checkpoint_keeps_the_end_of_each_mark() {
@@ -110,8 +93,9 @@ mod tests {
         let logged = Marks::default().with(new(&[(7, 5)])).with(new(&[(3, 9), (2, 5)]));
         let mut out = EnvelopeWriter::new(MAGIC);
         let entry = logged.checkpoint(&mut out).unwrap().unwrap();
-        let (entry, file): (MarksEntry, _) =
+        let (_, file) =
             envelope::open(envelope::tests::test_file(), MAGIC, out.finish(&entry).unwrap().into()).unwrap();
+        let entry: MarksEntry = envelope::header(&file).unwrap();
         let file = Arc::new(file);
         // A mark past the segment's end would size what is made from the marks.
         assert!(Marks::from_checkpoint(entry.clone(), file.clone(), 7).union().is_err());

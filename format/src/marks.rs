@@ -16,9 +16,9 @@ use std::sync::{Arc, OnceLock};
 use roaring::{MultiOps, RoaringBitmap};
 use serde::{Deserialize, Serialize};
 
-use crate::checked::Checked;
-use crate::envelope::{EnvelopeWriter, Span};
-use crate::packed::Packed;
+use crate::codec::checked::Checked;
+use crate::codec::envelope::{EnvelopeWriter, Span};
+use crate::codec::packed::Packed;
 use crate::{Error, FileId, Result, RowId, Version};
 
 /// The rows of one segment that one record of the log closes.

@@ -15,7 +15,7 @@ pub static SAMPLE: LazyLock<Machine> = LazyLock::new(|| {
     let mut world = World::new(0, Mode::MergeOnWrite, false);
     let session =
         Session { steps: kinds.into_iter().zip(1..).collect(), is_durable: false, closes: true, spills: false };
-    world.run(&session, None).unwrap();
+    world.run(&session, &[]).unwrap();
     world.machine
 });
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use lalian::fs::{Bytes, Disk, Filesystem, FollowedFile, WritableFile};
+use lalian::fs::{Bytes, Disk, Filesystem, FollowedFile, HeldFile, WritableFile};
 
 #[derive(Debug, Default)]
 pub struct CountingDisk(Arc<AtomicU64>);
@@ -48,7 +48,7 @@ impl Filesystem for CountingDisk {
         follow(path: &Path) -> Box<dyn FollowedFile>;
         rename(from: &Path, to: &Path) -> ();
         remove(path: &Path) -> ();
-        try_lock(path: &Path) -> Option<Box<dyn Send + Sync>>;
+        try_lock(path: &Path) -> Option<Box<dyn HeldFile>>;
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn WritableFile>> {

@@ -76,7 +76,7 @@ pub use crate::runtime::progress::Progress;
 pub use crate::schema::TableSchema;
 pub use crate::schema::spec::TableSpec;
 pub use crate::store::Store;
-pub use crate::table::{Storage, Table};
+pub use crate::table::{Storage, Table, is_table};
 pub use crate::upkeep::alter::Alteration;
 pub use crate::upkeep::verify::Verification;
 pub use crate::values::filter::Comparison;
@@ -92,5 +92,5 @@ pub mod internal {
     pub use crate::runtime::pipeline::{flatten, guarded, map as parallel_map};
     pub use crate::schema::widen::common_type;
     pub use crate::values::text::{Printer, time_type, write_json_string};
-    pub use crate::write::commit::check_sync_limits;
+    pub use crate::write::limits::check_sync_limits;
 }

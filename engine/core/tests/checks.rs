@@ -91,12 +91,12 @@ fn rules_follow_their_columns_and_spare_what_is_stored() {
     table.restore(&table.snapshot().unwrap().at_version(1).unwrap(), &options).unwrap();
     table.alter(&Alteration::new().drop_check("in stock>0").drop_column("w"), &options).unwrap();
     assert!(table.schema().unwrap().checks().is_empty());
-    given.confirm(&table.schema().unwrap()).unwrap();
+    assert!(given.confirm(&table.schema().unwrap()).is_err());
     assert!(TableSpec::new().check("k > 0").confirm(&table.schema().unwrap()).is_err());
 }
 
 #[test]
-fn column_that_alone_changes_is_named_and_a_limit_stops_the_sync() {
+fn dry_run_says_which_columns_change_and_a_limit_stops_the_sync() {
     let snapshot = |stock: u32| {
         with_stock(
             &(0..30).fold("k,v,n".into(), |text: String, k| format!("{text} {k},{},{stock}", k == 0 && stock > 0)),
@@ -111,8 +111,61 @@ fn column_that_alone_changes_is_named_and_a_limit_stops_the_sync() {
         assert_eq!(counts, [("v", 1, 0, 1), ("in stock", 30, 29, 3)]);
         let refusal = table.sync([snapshot(1)], &options.clone().max_change_percent(99.0)).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::TooManyChanges);
-        assert_eq!(table.sync([snapshot(1)], &options).unwrap().sole_cause(), Some("in stock"));
     }
+}
+
+#[test]
+fn only_a_stamp_of_the_load_is_named_as_the_sole_cause_of_updates() {
+    type Value = fn(u32, u32) -> String;
+    let cases: [(&str, &str, Value, bool); 7] = [
+        ("updated_at", "timestamp", |day, _| format!("2024-01-0{day}T03:00:00"), true),
+        ("loaded_at", "timestamp", |day, k| format!("2024-01-0{day}T03:00:{k:02}"), true),
+        ("etl_batch_id", "int64", |day, _| day.to_string(), true),
+        ("price", "int64", |day, k| (day * k + day).to_string(), false),
+        ("status", "string", |day, _| format!("phase{day}"), false),
+        ("last_login", "timestamp", |day, k| format!("2024-01-0{day}T03:{k:02}:00"), false),
+        ("payload", "int64", |day, _| day.to_string(), false),
+    ];
+    for (name, ty, value, is_stamp) in cases {
+        let (table, _, _folder) = scratch(&key_and_value(Mode::MergeOnWrite).column(name, ty.parse().unwrap()));
+        let sync = |day| {
+            let text = (0..30).fold(format!("k,v,{name}"), |text, k| format!("{text} {k},a,{}", value(day, k)));
+            table.sync([rows(&text)], &WriteOptions::new()).unwrap()
+        };
+        sync(1);
+        assert_eq!(sync(2).sole_cause(), is_stamp.then_some(name));
+    }
+}
+
+#[test]
+fn settings_that_the_table_no_longer_has_are_refused() {
+    let given = key_and_value(Mode::MergeOnRead).ignore(["v"]).check("k > 0");
+    let (table, options, _folder) = scratch(&given);
+    let change = Alteration::new().mode(Mode::MergeOnWrite).ignore([""; 0]).drop_check("k > 0");
+    table.alter(&change, &WriteOptions::new()).unwrap();
+    for former in
+        [TableSpec::new().mode(Mode::MergeOnRead), TableSpec::new().ignore(["v"]), TableSpec::new().check("k > 0")]
+    {
+        assert_eq!(options.open_or_create(table.path(), &former).unwrap_err().kind(), ErrorKind::Invalid);
+    }
+}
+
+#[test]
+fn load_that_sets_aside_every_row_or_most_of_many_is_refused() {
+    let (table, _, _folder) = scratch(&key_and_value(Mode::MergeOnWrite).check("v = good"));
+    let load = |good: usize, bad: usize, options: WriteOptions| {
+        let lines = (0..good + bad).map(|k| format!(" {k},{}", if k < good { "good" } else { "bad" }));
+        let outcome =
+            table.upsert([rows(&format!("k,v{}", lines.collect::<String>()))], &options.on_reject(|_| Ok(())));
+        outcome.map(|commit| commit.rejected()).map_err(|error| error.kind())
+    };
+    let refused = Err(ErrorKind::TooManyRejects);
+    assert_eq!(load(0, 1, WriteOptions::new().label("monday")), refused);
+    assert_eq!(load(10, 11, WriteOptions::new()), refused);
+    assert_eq!(load(9, 1, WriteOptions::new().max_rejects_percent(5.0)), refused);
+    assert_eq!(load(1, 10, WriteOptions::new().label("monday")), Ok(10));
+    assert_eq!(load(11, 11, WriteOptions::new()), Ok(11));
+    assert_eq!(load(0, 1, WriteOptions::new().max_rejects_percent(100.0)), Ok(1));
 }
 
 #[test]

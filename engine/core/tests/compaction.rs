@@ -268,3 +268,16 @@ fn closing_abandons_a_compaction_and_leaves_none_of_its_files() {
     assert_eq!(table.snapshot().unwrap().storage().unwrap(), storage);
     assert!(storage.pending_rows > 0 && file_count(&table) <= 2 * storage.segments as usize + 6);
 }
+
+#[test]
+fn full_compaction_merges_the_tiny_segments_of_a_small_budget() {
+    let (table, options, folder) = scratch_with(&key_and_value(Mode::MergeOnWrite), |options| options.memory_bytes(1));
+    let text = (0..3000).fold("k,v".to_owned(), |text, k| format!("{text} {k},value{k}"));
+    table.sync([rows(&text)], &WriteOptions::new()).unwrap();
+    assert!(table.snapshot().unwrap().storage().unwrap().segments > 5);
+    table.close().unwrap();
+    let table = options.memory_bytes(1 << 30).open(folder.path().join("t")).unwrap();
+    assert!(table.compact_full().unwrap());
+    assert_eq!(table.snapshot().unwrap().storage().unwrap().segments, 1);
+    assert!(!table.compact_full().unwrap());
+}

@@ -131,10 +131,10 @@ fn labels_and_times_are_found_across_checkpoints() {
     table.clone().close().unwrap();
     let table = options.open(table.path()).unwrap();
     for n in [1, 100, 127, 128, 129, 300, 500] {
-        let commit = table.upsert([rows("k,v 1,again")], &labelled(n)).unwrap();
+        let commit = table.sync([rows("k,v 1,again")], &labelled(n)).unwrap();
         assert!(commit.skipped() && commit.version() == n);
         assert_eq!(
-            table.upsert([rows("k,v")], &labelled(n).digest("other")).unwrap_err().rollback_version(),
+            table.sync([rows("k,v")], &labelled(n).digest("other")).unwrap_err().rollback_version(),
             Some(n - 1)
         );
         let between = std::time::UNIX_EPOCH + Duration::from_secs(2 * n + 1);
@@ -214,17 +214,6 @@ fn upsert_of_a_changed_row_reads_one_index_and_no_values() {
     });
     assert_eq!(upsert(&options.open(folder.path().join("t")).unwrap(), "k,v 1234,new").updated(), Some(1));
     assert_eq!(*opened.lock().unwrap(), ["index"]);
-}
-
-#[test]
-fn handle_refuses_to_follow_another_table_that_took_its_place() {
-    let (table, options, _folder) = scratch(&key_and_value(Mode::MergeOnWrite));
-    let (path, reader) = (table.path().to_owned(), options.open(table.path()).unwrap());
-    assert_eq!(present(&reader), "");
-    table.close().unwrap();
-    std::fs::remove_dir_all(&path).unwrap();
-    upsert(&options.create(&path, &key_and_value(Mode::MergeOnWrite)).unwrap(), "k,v 1,other");
-    assert!(reader.snapshot().unwrap_err().to_string().contains("another table has taken the place"));
 }
 
 #[test]

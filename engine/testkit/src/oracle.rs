@@ -42,6 +42,10 @@ pub struct Oracle {
     /// Each rollback's target, and its own version.
     pub rollbacks: Vec<(u64, u64)>,
     pub events: BTreeMap<Key, Vec<Event>>,
+    /// The last position at which each purged key stays out.
+    pub purged: BTreeMap<Key, i64>,
+    /// The lowest position that each load wrote to, even in vain.
+    pub reach: BTreeMap<u64, i64>,
 }
 
 impl Oracle {
@@ -95,7 +99,14 @@ impl Oracle {
         let mut intervals = Vec::new();
         for key in self.events.keys() {
             let mut kept = self.timeline(key, seen);
-            kept.dedup_by(|later, earlier| self.identical(earlier.row.as_ref(), later.row.as_ref()));
+            // Identical events make one interval, which has the values of the last.
+            kept.dedup_by(|later, earlier| {
+                let repeats = self.identical(earlier.row.as_ref(), later.row.as_ref());
+                if repeats {
+                    earlier.row = later.row.clone();
+                }
+                repeats
+            });
             for (at, event) in kept.iter().enumerate() {
                 let end = kept
                     .get(at + 1)
@@ -130,6 +141,7 @@ impl Oracle {
     fn commit(&mut self, at: i64, events: BTreeMap<(Key, i64), Option<Row>>) {
         let before = self.clone();
         self.times.push(Some(at));
+        self.reach.extend(events.keys().map(|(_, position)| (before.version() + 1, *position)).min());
         for ((key, position), row) in events {
             let stored = before.in_force(&key, position, before.version());
             let repeats = match stored {
@@ -150,6 +162,9 @@ impl Oracle {
         let mut pending: BTreeMap<(Key, i64), Option<Row>> = BTreeMap::new();
         for Input { key, mut row, unsent, is_delete, position } in inputs {
             let position = position.unwrap_or(at);
+            if self.keeps_out(&key, position) {
+                continue;
+            }
             let stored = self.in_force(&key, position, self.version()).map(|event| (event.position, event.row));
             let own = pending
                 .iter()
@@ -161,6 +176,41 @@ impl Oracle {
             pending.insert((key, position), (!is_delete).then_some(row));
         }
         self.commit(at, pending);
+    }
+
+    pub fn highest_position(&self) -> Option<i64> {
+        self.events.keys().filter_map(|key| self.last(key)).map(|last| last.position).max()
+    }
+
+    fn keeps_out(&self, key: &Key, position: i64) -> bool {
+        self.purged.get(key).is_some_and(|&through| position <= through)
+    }
+
+    pub fn purge(&mut self, key: &Key, blocks: bool) {
+        let reached = if blocks {
+            Some(i64::MAX)
+        } else if self.has_sequence {
+            self.last(key).map(|last| last.position)
+        } else {
+            self.times.iter().flatten().max().copied()
+        };
+        self.purged.extend(reached.max(self.purged.get(key).copied()).map(|through| (key.clone(), through)));
+        self.events.remove(key);
+        self.times.push(None);
+    }
+
+    /// The last version that changed anything at or before `horizon`. No expiry may take it, or any after it.
+    pub fn last_version_to_reach(&self, horizon: i64) -> u64 {
+        let mut versions: BTreeSet<u64> =
+            self.reach.iter().filter(|(_, reach)| **reach <= horizon).map(|(v, _)| *v).collect();
+        for &(target, own) in &self.rollbacks {
+            // A rollback writes old rows again, so one that undoes another reaches as far back as those.
+            let undoes_rollback = self.rollbacks.iter().any(|&(_, other)| target < other && other < own);
+            if undoes_rollback || versions.range(target + 1..own).next().is_some() {
+                versions.insert(own);
+            }
+        }
+        versions.last().copied().unwrap_or(0)
     }
 
     /// Where an event must go to change the present.
@@ -184,7 +234,7 @@ impl Oracle {
         for key in present.keys().filter(|key| !wanted.contains_key(key)) {
             events.insert((key.clone(), self.after(key, at)), None);
         }
-        for (key, row) in wanted {
+        for (key, row) in wanted.iter().filter(|(key, row)| !self.keeps_out(key, position_of(row).unwrap_or(at))) {
             let own = position_of(row).filter(|&own| self.last(key).is_none_or(|last| own > last.position));
             if own.is_some() || !self.identical(present.get(key), Some(row)) {
                 events.insert((key.clone(), own.unwrap_or(self.after(key, at))), Some(row.clone()));

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use lalian::Options;
-use lalian::fs::{Bytes, Disk, Filesystem, FollowedFile, WritableFile};
+use lalian::fs::{Bytes, Disk, Filesystem, FollowedFile, HeldFile, WritableFile};
 
 type Hook = Box<dyn FnMut(&str, &Path) -> io::Result<()> + Send>;
 
@@ -71,6 +71,10 @@ impl WritableFile for Unsynced {
         self.0.write_at(offset, bytes)
     }
 
+    fn has_other_links(&self) -> io::Result<bool> {
+        self.0.has_other_links()
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.1.count.fetch_add(1, Ordering::Relaxed);
         if self.1.are_slow.load(Ordering::Relaxed) {
@@ -126,8 +130,12 @@ impl Filesystem for TestDisk {
         self.before("remove", path).and_then(|()| Disk.remove(path))
     }
 
-    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>> {
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn HeldFile>>> {
         Disk.try_lock(path)
+    }
+
+    fn set_access(&self, path: &Path, model: Option<&Path>) -> io::Result<()> {
+        Disk.set_access(path, model)
     }
 }
 

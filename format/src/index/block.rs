@@ -111,7 +111,7 @@ impl<'a> Block<'a> {
     /// The eight bytes from the start of a suffix of fixed width, as a number that sorts as they do.
     #[inline]
     fn word(&self, at: usize) -> u64 {
-        crate::packed::word_at(self.suffixes, at * self.width as usize).swap_bytes()
+        crate::codec::packed::word_at(self.suffixes, at * self.width as usize).swap_bytes()
     }
 
     /// How many keys are below `key`, or at most `key` if `inclusive`.
@@ -127,7 +127,7 @@ impl<'a> Block<'a> {
                 let (start, end) = (self.start(at), self.start(at + 1));
                 let unused = u64::MAX.checked_shr(8 * end.wrapping_sub(start).min(8) as u32).unwrap_or(0);
                 // The first eight bytes nearly always settle it, with no call and no branch to mispredict.
-                match crate::packed::word_at(self.suffixes, start).swap_bytes() & !unused {
+                match crate::codec::packed::word_at(self.suffixes, start).swap_bytes() & !unused {
                     stored if stored != wanted => stored < wanted,
                     _ => self.suffix(at) < rest || (inclusive && self.suffix(at) == rest),
                 }

@@ -15,12 +15,14 @@ use serde::{Deserialize, Serialize};
 
 use self::block::Block;
 pub use self::block::leading_word;
-use crate::checked::{Checked, checksums};
+use crate::codec::bloom;
+use crate::codec::checked::{Checked, checksums};
+use crate::codec::envelope::{self, EnvelopeWriter, Magic};
+use crate::codec::packed::Packed;
 use crate::definition::Definition;
-use crate::envelope::{self, EnvelopeWriter, Magic, Span};
 use crate::key::{self, KeysBuilder};
-use crate::packed::Packed;
-use crate::{ColumnType, FieldId, FileId, Position, Result, RowId, Version, bloom};
+use crate::v2::IndexHeader as Header;
+use crate::{ColumnType, FieldId, FileId, Position, Result, RowId, Version};
 
 const MAGIC: Magic = *b"LALI";
 
@@ -51,25 +53,6 @@ pub struct StoredColumn {
     pub name: String,
     /// Its type when the segment was written.
     pub ty: ColumnType,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Header {
-    segment: FileId,
-    rows: u32,
-    unique_keys: bool,
-    columns: Vec<StoredColumn>,
-    fingerprint_epoch: u32,
-    data_checksums: Span,
-    fences: Span,
-    block_starts: Packed,
-    blocks: Span,
-    filter: Span,
-    versions: Packed,
-    positions: Packed,
-    ends: Packed,
-    fingerprints: Packed,
-    tombstones: Packed,
 }
 
 /// Encodes the index of a segment whose Parquet file is `data`. The keys are sorted.
@@ -121,7 +104,8 @@ pub struct Index {
 impl Index {
     /// Reads the header alone, and checks that it is that of `segment`, which has `rows` rows.
     pub fn open(path: Arc<Path>, bytes: Bytes, segment: FileId, rows: u32) -> Result<Self> {
-        let (header, file): (Header, _) = envelope::open(path, MAGIC, bytes)?;
+        let (_, file) = envelope::open(path, MAGIC, bytes)?;
+        let header: Header = envelope::header(&file)?;
         if (header.segment, header.rows) != (segment, rows) {
             return Err(file.damaged(format_args!("it is the index of another segment, {}", header.segment)));
         }
@@ -146,6 +130,11 @@ impl Index {
     /// The checksums of the Parquet file.
     pub fn data_checksums(&self) -> Result<Bytes> {
         self.file.share(self.header.data_checksums.range())
+    }
+
+    /// Checks every checksum of the file.
+    pub fn verify_checksums(&self) -> Result<()> {
+        self.file.verify_all()
     }
 
     /// Checks every checksum of the file, that the rows are in order, and that a search finds each.
@@ -322,7 +311,7 @@ impl Finder<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::envelope::tests::test_file;
+    use crate::codec::envelope::tests::test_file;
 
     #[test]
     fn index_agrees_with_a_sorted_list() {

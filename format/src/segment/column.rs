@@ -223,8 +223,8 @@ mod tests {
     use arrow_array::{Array, Decimal128Array, Float32Array, Float64Array, Int8Array, Int64Array, UInt32Array};
 
     use super::*;
+    use crate::codec::envelope::tests::test_file;
     use crate::definition::{Column, Definition};
-    use crate::envelope::tests::test_file;
     use crate::index::{Index, Stamp};
     use crate::segment::{Layout, SegmentData, StoredRows, encode};
     use crate::{ColumnType, FieldId, FileId, RowsetId, key};

@@ -10,15 +10,14 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, BinaryArray};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
-use bytes::Bytes;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use serde::{Deserialize, Serialize};
 
 pub use self::column::{ColumnDecoder, ColumnKind};
 pub use self::read::{PageBounds, SegmentData};
 pub use self::write::{EncodedSegment, Layout, encode, encode_index};
 use crate::index::Stamp;
-use crate::{ColumnType, FieldId, FileId, Position, RowsetId, Version};
+pub use crate::model::segment::{Bounds, SegmentMeta};
+use crate::{ColumnType, FieldId};
 
 /// The columns that follow the user's in every segment. Their field ids count down from the top.
 const HIDDEN: [(&str, DataType); 4] = [
@@ -68,51 +67,6 @@ pub fn array_bytes(array: &dyn Array) -> usize {
         }
         DataType::Struct(_) => array.as_struct().columns().iter().map(|field| array_bytes(field)).sum(),
         _ => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size()),
-    }
-}
-
-/// The least and the greatest of some values.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Bounds<T> {
-    /// The least.
-    pub min: T,
-    /// The greatest.
-    pub max: T,
-}
-
-/// What the manifest and the log say of a segment: enough to pass it over without opening it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SegmentMeta {
-    /// Names its two files.
-    pub id: FileId,
-    /// The rowset that it is part of.
-    pub rowset: RowsetId,
-    /// Its rows, tombstones included.
-    pub rows: u32,
-    /// The rows that were written with an end version.
-    pub closed_rows: u32,
-    /// Whether it was written for speed, and would be smaller if written again.
-    pub is_light: bool,
-    /// The size of the Parquet file.
-    pub data_bytes: u64,
-    /// The size of the index.
-    pub index_bytes: u64,
-    /// About how much memory its rows take once decoded.
-    pub memory_bytes: u64,
-    /// Its first and last key.
-    pub keys: Bounds<Bytes>,
-    /// The commits that wrote its rows.
-    pub versions: Bounds<Version>,
-    /// The positions of its rows.
-    pub positions: Bounds<Position>,
-    /// The end versions that its rows were written with.
-    pub ends: Bounds<Version>,
-}
-
-impl SegmentMeta {
-    /// Whether every row was closed when it was written, so that the present has no use for it.
-    pub fn is_history(&self) -> bool {
-        self.closed_rows == self.rows
     }
 }
 

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 
 use parquet::basic::{Compression, Type};
 
-use crate::varint;
+use crate::codec::varint;
 
 pub(super) const PLAIN: i64 = 0;
 const DELTA_BINARY_PACKED: i64 = 5;

@@ -20,7 +20,7 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::column::{ColumnDecoder, ColumnKind};
 use super::write::hidden_columns;
-use crate::checked::{BLOCK_BYTES, Checked};
+use crate::codec::checked::{BLOCK_BYTES, Checked};
 use crate::definition::Definition;
 use crate::index::Index;
 use crate::{Error, Result, RowId, key};

@@ -79,6 +79,8 @@ pub fn encode_index(
     let index = index::encode(id, table, &keys, &stamps, data)?;
     let meta = SegmentMeta {
         id,
+        format: FORMAT_VERSION,
+        content_hash: Some(crate::content_hash(&index)),
         rowset,
         rows: rows.try_into().map_err(Error::unencodable)?,
         closed_rows: stamps.iter().filter(|stamp| stamp.end != Version::OPEN).count() as u32,

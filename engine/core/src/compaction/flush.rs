@@ -17,7 +17,7 @@ use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::sink::Sink;
 use crate::storage::state::Base;
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 use crate::{Result, TableSchema};
 
 /// Each opening replays what is not flushed, so a handle that closes leaves no more than this.
@@ -55,23 +55,20 @@ impl Flush {
         let frozen = &self.base.memtables[..self.base.memtables.len() - 1];
         let unflushed = unflushed_rows(&self.base, frozen, Keys::Within(&KeyRange::default()), self.through)?;
         let mut sink = Sink::new(shared, &self.base.schema, &self.drafts);
-        sink.add_rowset(shared.budget.segment, None);
-        unflushed.parts.into_iter().try_for_each(|part| sink.push(0, part))?;
-        (self.added, self.marks) = (sink.finish()?, unflushed.marks);
+        let rowset = sink.add_rowset(shared.budget.segment, None);
+        unflushed.parts.into_iter().try_for_each(|part| sink.push(rowset, part))?;
+        self.added = sink.finish()?;
+        self.marks = unflushed.marks;
         Ok(())
     }
 
     fn commit(self, turn: &mut Turn) -> Result<()> {
         // A large commit that came meanwhile flushed these rows itself.
-        if !turn
-            .state()
-            .memtables
-            .first()
-            .zip(self.base.memtables.first())
-            .is_some_and(|(now, then)| Arc::ptr_eq(now, then))
-        {
+        let oldest = turn.state().memtables.first().zip(self.base.memtables.first());
+        if !oldest.is_some_and(|(now, then)| Arc::ptr_eq(now, then)) {
             return Ok(());
         }
+        // A compaction may have replaced the segments that the marks were worked out for.
         let mut relocated = Relocated::default();
         for (segment_index, marks) in self.marks {
             relocated.add(&self.base.segments[segment_index as usize], marks, turn.state().current_segments())?;
@@ -99,5 +96,7 @@ pub(crate) fn flush(shared: &Shared) -> Result<bool> {
 }
 
 pub(crate) fn flush_in_turn(turn: &mut Turn) -> Result<()> {
-    Flush::begin(turn).map_or(Ok(()), |mut flush| flush.write(turn.shared).and_then(|()| flush.commit(turn)))
+    let Some(mut flush) = Flush::begin(turn) else { return Ok(()) };
+    flush.write(turn.shared)?;
+    flush.commit(turn)
 }

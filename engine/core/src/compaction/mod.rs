@@ -34,19 +34,32 @@ use crate::storage::directory::Drafts;
 use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::state::{Base, State};
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 
 /// Runs the job that `pick` finds, if any, and returns whether there was one. `stop` abandons it.
-pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>, stop: &AtomicBool) -> Result<bool> {
-    let _alone = shared.compacting.lock();
+pub(crate) fn compact_once(
+    shared: &Shared,
+    pick: impl Fn(&Base) -> Result<Option<Job>>,
+    stop: &AtomicBool,
+) -> Result<bool> {
+    let _no_other_compaction = shared.compacting.lock();
     let mut holds_off_writers = false;
     loop {
         let turn = shared.lock()?;
-        let (base, Some(job)) = (turn.state().base.clone(), pick(turn.state())) else { return Ok(false) };
-        let inputs: Vec<&Segment> =
-            job.segments.iter().map(|&segment_index| &base.segments[segment_index as usize]).collect();
+        let base = turn.state().base.clone();
+        let Some(job) = pick(&base)? else { return Ok(false) };
+        let inputs: Vec<&Segment> = job.segments.iter().map(|&index| &base.segments[index as usize]).collect();
+        // Once the turn ends, a commit may remove their files.
         inputs.iter().try_for_each(|segment| segment.pin())?;
-        let (turn, drafts) = (holds_off_writers.then_some(turn), Drafts::new(&shared.directory));
+
+        // Writers normally go on during a rewrite. After losing a race to one, keep the turn so that this try finishes.
+        let kept_turn = if holds_off_writers {
+            Some(turn)
+        } else {
+            drop(turn);
+            None
+        };
+        let drafts = Drafts::new(&shared.directory);
         let rewrite = Rewrite {
             base: base.clone(),
             segments: job.segments,
@@ -55,10 +68,14 @@ pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>,
             freed: RowSet::default(),
         };
         let Some(added) = rewrite.run(shared, &drafts, stop)? else { return Ok(false) };
-        if swap(&mut turn.map_or_else(|| shared.lock(), Ok)?, &inputs, added, &drafts)? {
+        let mut turn = match kept_turn {
+            Some(turn) => turn,
+            None => shared.lock()?,
+        };
+        if swap(&mut turn, &inputs, added, &drafts)? {
             return Ok(true);
         }
-        // A commit replaced an input. Under copy-on-write one might do so every time, so now they wait.
+        // A commit replaced an input. Under copy-on-write one might do so every time.
         holds_off_writers = true;
     }
 }
@@ -67,21 +84,27 @@ pub(crate) fn compact_once(shared: &Shared, pick: impl Fn(&Base) -> Option<Job>,
 fn swap(turn: &mut Turn, inputs: &[&Segment], added: Vec<SegmentMeta>, drafts: &Drafts) -> Result<bool> {
     let now: HashMap<FileId, &Segment> =
         turn.state().segments.iter().map(|segment| (segment.meta().id, segment)).collect();
+    // A row that was open when the rewrite began went to a current segment, so new marks land only there.
     let current = added.iter().filter(|meta| !meta.is_history());
     let outputs: Vec<Segment> = current.map(|meta| Segment::new(&turn.shared.directory, meta.clone())).collect();
     let mut carried = Relocated::default();
     for before in inputs {
-        let (Some(after), mut new_marks) = (now.get(&before.meta().id), Vec::new()) else { return Ok(false) };
-        if after.marks.count() > before.marks.count() {
-            let is_new = |end| end > before.marks.last_end();
-            after
-                .marks
-                .for_each(0..after.meta().rows, |row, end| new_marks.extend(is_new(end).then_some((row, end))))?;
-            carried.add(before, new_marks, &outputs)?;
+        let Some(after) = now.get(&before.meta().id) else { return Ok(false) };
+        if after.marks.count() == before.marks.count() {
+            continue;
         }
+        let mut new_marks = Vec::new();
+        after.marks.for_each(0..after.meta().rows, |row, end| {
+            if end > before.marks.last_end() {
+                new_marks.push((row, end));
+            }
+        })?;
+        debug_assert_eq!(new_marks.len() as u32, after.marks.count() - before.marks.count(), "ends only rise");
+        carried.add(before, new_marks, &outputs)?;
     }
     let removed = inputs.iter().map(|segment| segment.meta().id).collect();
-    turn.commit(Record { removed, added, marks: carried.marks(), ..Record::default() }, drafts).map(|()| true)
+    turn.commit(Record { removed, added, marks: carried.marks(), ..Record::default() }, drafts)?;
+    Ok(true)
 }
 
 /// Copy-on-write: turns a commit that marks and appends into one that replaces the segments it marked.
@@ -105,4 +128,22 @@ pub(crate) fn rewrite_for_mode(shared: &Shared, base: Arc<Base>, drafts: &Arc<Dr
     let segments = segments_where(&base, |_| true);
     Rewrite { base, segments, ends: Ends::Anew, layout: Some(Layout::Dense), freed: RowSet::default() }
         .run_to_end(shared, drafts)
+}
+
+/// The record that replaces each segment that holds any of `freed` by its other rows.
+pub(crate) fn rewrite_without(shared: &Shared, base: Arc<Base>, freed: RowSet, drafts: &Arc<Drafts>) -> Result<Record> {
+    let mut record = Record::default();
+    let mut segments = Vec::new();
+    for (segment_index, rows) in freed.segments() {
+        let meta = base.segments[segment_index as usize].meta();
+        record.removed.push(meta.id);
+        if rows.len() < meta.rows.into() {
+            segments.push(segment_index);
+        }
+    }
+    if !segments.is_empty() {
+        let rewrite = Rewrite { ends: Ends::of(&base), base, segments, layout: Some(Layout::Dense), freed };
+        record.added = rewrite.run_to_end(shared, drafts)?;
+    }
+    Ok(record)
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::Result;
 use crate::runtime::budget::{Budget, Size};
 use crate::storage::segment::Segment;
 use crate::storage::state::Base;
@@ -50,11 +51,17 @@ pub(crate) fn excess_rowsets(base: &Base, budget: Budget) -> usize {
         .saturating_sub(ROWSETS_THAT_SLOW_WRITERS)
 }
 
-pub(crate) fn everything(base: &Base, budget: Budget) -> Option<Job> {
-    let is_compact = base.current.len() <= 1
+/// A job of every segment, unless the table is as a full compaction would leave it.
+pub(crate) fn everything(base: &Base, budget: Budget) -> Result<Option<Job>> {
+    let policy = Policy { base, budget };
+    let mut is_compact = base.current.len() <= 1
         && base.current_segments().iter().all(|segment| segment.closed_rows() == 0 && !segment.meta().is_light)
-        && Policy { base, budget }.small_history_rowsets().count() <= 1;
-    Job::of((0..base.segments.len()).filter(|_| !is_compact))
+        && policy.small_history_rowsets().count() <= 1
+        && !policy.has_undersized_segments();
+    for segment in &base.segments {
+        is_compact = is_compact && segment.is_up_to_date(&base.schema)?;
+    }
+    Ok(if is_compact { None } else { Job::of(0..base.segments.len()) })
 }
 
 /// The rows for one group of history. Small groups let an as-of read skip more, and large ones make fewer files.
@@ -82,6 +89,16 @@ impl<'a> Policy<'a> {
 
     fn size(&self, rowset: &Range<usize>) -> f64 {
         self.weight_of(rowset.clone(), |segment| segment.meta().rows)
+    }
+
+    /// Whether two neighbours in a rowset would fit in one segment, as after a load with a small memory budget.
+    fn has_undersized_segments(&self) -> bool {
+        let has_pair_within = |rowsets: &[Range<usize>], share: f64| {
+            let mut firsts = rowsets.iter().flat_map(|rowset| rowset.start..rowset.end - 1);
+            firsts.any(|first| self.size(&(first..first + 2)) <= share)
+        };
+        // A rewrite fills many groups of history at once, and so may cut their segments at a third of the size.
+        has_pair_within(&self.base.current, 0.9) || has_pair_within(&self.base.history, 0.25)
     }
 
     fn most_closed_share(&self) -> f64 {

@@ -1,5 +1,6 @@
 //! Merges segments into new ones, slice by slice: open rows to a current rowset, closed rows to history.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,13 +9,14 @@ use lalian_format::{Version, fingerprint};
 
 use super::groups::{Groups, lifetime};
 use super::policy::history_group_rows;
-use crate::events::fetch::Fetched;
+use crate::events::fetch::{Fetched, cut_by_size};
 use crate::events::slices::Slicer;
 use crate::events::timeline::{Event, RowSet, Timelines, close};
 use crate::kernel::key_range::KeyRange;
 use crate::runtime::budget::Size;
 use crate::runtime::pipeline;
 use crate::storage::directory::Drafts;
+use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
 use crate::storage::sink::Sink;
 use crate::storage::state::Base;
@@ -63,65 +65,79 @@ impl Rewrite {
         drafts: &Arc<Drafts>,
         stop: &AtomicBool,
     ) -> Result<Option<Vec<SegmentMeta>>> {
-        let (budget, inputs) =
-            (shared.budget, || self.segments.iter().map(|&segment_index| &self.base.segments[segment_index as usize]));
-        let rows_in: u64 = inputs().map(|segment| u64::from(segment.meta().rows)).sum();
+        let budget = self.base.budget_for_rows(shared.budget);
+        let rows_in: u64 = self.inputs().map(|segment| u64::from(segment.meta().rows)).sum();
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
-        slicer.add_segments(inputs())?;
+        slicer.add_segments(self.inputs())?;
         let slices = slicer.cut(1);
         let groups = self.history_groups(&slices, rows_in, history_group_rows(&self.base, budget))?;
 
         let mut sink = Sink::new(shared, &self.base.schema, drafts);
-        sink.add_rowset(budget.segment, self.layout);
+        let mut lanes = vec![sink.add_rowset(budget.segment, self.layout)];
+        // Every group has a segment in the making at once, and together they get a third of the memory.
         let group_bytes = budget.segment.bytes.min(budget.memory_bytes / 3 / groups.len()).max(1);
-        (0..groups.len())
-            .for_each(|_| sink.add_rowset(Size { bytes: group_bytes, ..budget.segment }, Some(Layout::Dense)));
-        let mut rows_dropped = 0;
-        for slice in pipeline::map(shared.options.tracked("compacting", slices), budget.threads, move |slice| {
-            self.rewrite(&slice, &groups)
-        }) {
+        let group_limit = Size { bytes: group_bytes, ..budget.segment };
+        lanes.extend((0..groups.len()).map(|_| sink.add_rowset(group_limit, Some(Layout::Dense))));
+
+        let rewrite = Arc::new(self);
+        let planner = rewrite.clone();
+        let slices = shared.options.tracked("compacting", slices);
+        let pieces = pipeline::map(slices, budget.threads, move |slice| planner.pieces(&slice, budget.slice));
+        let copies =
+            pipeline::map(pipeline::flatten(pieces), budget.threads, move |piece| rewrite.copy(&piece, &groups));
+        let mut rows_freed = 0;
+        for copy in copies {
             if stop.load(Ordering::Relaxed) {
                 return Ok(None);
             }
-            let (rowsets, dropped) = slice?;
-            rows_dropped += dropped;
-            rowsets.into_iter().try_for_each(|(rowset, rows)| sink.push(rowset, rows))?;
+            let Copied { rowsets, freed } = copy?;
+            rows_freed += freed;
+            rowsets.into_iter().try_for_each(|(rowset, rows)| sink.push(lanes[rowset], rows))?;
         }
         let added = sink.finish()?;
+        // The inputs are about to be removed, so this is checked in every build.
         let rows_out: u64 = added.iter().map(|meta| u64::from(meta.rows)).sum();
-        if rows_out + rows_dropped != rows_in {
+        if rows_out + rows_freed != rows_in {
             return Err(Error::internal(format_args!("a compaction read {rows_in} rows and wrote {rows_out}")));
         }
         Ok(Some(added))
     }
 
+    fn inputs(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().map(|&index| &self.base.segments[index as usize])
+    }
+
+    /// The events of a slice, each with the end that it is to be stored with.
     fn timelines(&self, slice: &KeyRange) -> Result<Timelines> {
-        let (base, mut timelines) = (&*self.base, Timelines::of_range(&self.base, &self.segments, slice)?);
+        let base = &*self.base;
         let rules = base.schema.rules();
-        if self.ends != Ends::Known {
-            timelines.for_each_mut(|timeline| {
-                if self.ends == Ends::Anew {
-                    for Event { stamp, .. } in timeline.iter_mut() {
-                        stamp.end = rules.end_at_birth(stamp.version, stamp.tombstone);
-                    }
-                }
+        let mut timelines = Timelines::of_range(base, &self.segments, slice)?;
+        match self.ends {
+            Ends::Known => {}
+            Ends::Refined => timelines.for_each_mut(|timeline| close(base, timeline)),
+            Ends::Anew => timelines.for_each_mut(|timeline| {
+                timeline.iter_mut().for_each(|event| event.stamp = rules.born_last(event.stamp));
                 close(base, timeline);
-            });
+            }),
         }
         Ok(timelines)
     }
 
+    /// Fits the groups of history to the closed rows of a few slices.
     fn history_groups(&self, slices: &[KeyRange], rows_in: u64, group_rows: u64) -> Result<Groups> {
         if rows_in < 2 * group_rows {
             return Ok(Groups::default());
         }
-        let (mut sample, mut rows_seen, mut closed_seen) = (Vec::new(), 0, 0);
+        let mut sample = Vec::new();
+        let mut rows_seen = 0;
+        let mut closed_seen = 0;
         let stride = slices.len().div_ceil(SAMPLED_SLICES);
         for slice in slices.iter().skip(stride / 2).step_by(stride) {
             let timelines = self.timelines(slice)?;
             let stamps = || timelines.iter().flatten().map(|event| &event.stamp);
             let closed: Vec<_> = stamps().filter(|stamp| stamp.end != Version::OPEN).map(lifetime).collect();
-            (rows_seen, closed_seen) = (rows_seen + stamps().count() as u64, closed_seen + closed.len() as u64);
+            rows_seen += stamps().count();
+            closed_seen += closed.len();
             // An odd stride does not fall into step with keys that each have the same number of rows.
             sample.extend(closed.iter().step_by((closed.len() / SAMPLED_ROWS_PER_SLICE) | 1));
         }
@@ -129,35 +145,53 @@ impl Rewrite {
         Ok(Groups::fit(sample, (closed_rows / group_rows).min(MOST_HISTORY_GROUPS) as usize))
     }
 
-    /// The rows of one slice for each rowset of the sink, and how many were dropped.
-    fn rewrite(&self, slice: &KeyRange, groups: &Groups) -> Result<(Vec<(usize, StoredRows)>, u64)> {
-        let (base, timelines) = (&*self.base, self.timelines(slice)?);
-        let mut events: Vec<(usize, &Event)> =
-            timelines.iter().enumerate().flat_map(|(key, t)| t.iter().map(move |e| (key, e))).collect();
-        let rows_in = events.len();
+    /// A slice is usually one piece. It holds all the events of a key, so one with a long history is several.
+    fn pieces(&self, slice: &KeyRange, limit: Size) -> Result<Vec<Piece>> {
+        let timelines = Arc::new(self.timelines(slice)?);
+        let ranges = cut_by_size(&self.base, timelines.iter().flatten(), limit);
+        Ok(ranges.into_iter().map(|events| Piece { timelines: timelines.clone(), events }).collect())
+    }
+
+    fn copy(&self, piece: &Piece, groups: &Groups) -> Result<Copied> {
+        let base = &*self.base;
+        let table = base.schema.definition();
+        let mut events = piece.timelines.events_in(piece.events.clone());
         events.retain(|(_, event)| !self.freed.contains(event.slot()));
         let fetched = Fetched::new(base, &base.schema.all_columns(), events.iter().map(|(_, event)| event.slot()))?;
         let mut members = vec![Vec::new(); 1 + groups.len()];
         for (at, (_, Event { stamp, .. })) in events.iter().enumerate() {
-            members[if stamp.end == Version::OPEN { 0 } else { 1 + groups.group_of(lifetime(stamp)) }].push(at);
+            let rowset = if stamp.end == Version::OPEN { 0 } else { 1 + groups.group_of(lifetime(stamp)) };
+            members[rowset].push(at);
         }
         let mut fingerprints_hold = true;
-        for segment in self.segments.iter().map(|&segment_index| &base.segments[segment_index as usize]) {
-            fingerprints_hold &= segment.index()?.fingerprint_epoch() == base.schema.definition().fingerprint_epoch;
+        for segment in self.inputs() {
+            fingerprints_hold &= segment.index()?.fingerprint_epoch() == table.fingerprint_epoch;
         }
+
         let mut rowsets = Vec::new();
         for (rowset, members) in members.iter().enumerate().filter(|(_, members)| !members.is_empty()) {
             let columns = fetched.pick(&members.iter().map(|&at| fetched.slots[at]).collect::<Vec<_>>())?;
+            let keys = piece.timelines.keys(members.iter().map(|&at| events[at].0))?;
             let mut stamps: Vec<_> = members.iter().map(|&at| events[at].1.stamp).collect();
             if !fingerprints_hold {
-                let fresh = fingerprint::of_rows(base.schema.definition(), &columns);
+                let fresh = fingerprint::of_rows(table, &columns);
                 stamps.iter_mut().zip(fresh).for_each(|(stamp, fingerprint)| stamp.fingerprint = fingerprint);
             }
-            rowsets.push((
-                rowset,
-                StoredRows { columns, keys: timelines.keys(members.iter().map(|&at| events[at].0))?, stamps },
-            ));
+            rowsets.push((rowset, StoredRows { columns, keys, stamps }));
         }
-        Ok((rowsets, (rows_in - events.len()) as u64))
+        Ok(Copied { rowsets, freed: (piece.events.len() - events.len()) as u64 })
     }
+}
+
+/// Consecutive events of one slice, whose values fit in memory together.
+struct Piece {
+    timelines: Arc<Timelines>,
+    events: Range<usize>,
+}
+
+/// The rows of one piece.
+struct Copied {
+    /// Rowset 0 is the current one, and the groups of history follow.
+    rowsets: Vec<(usize, StoredRows)>,
+    freed: u64,
 }

@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Busy,
     /// The caller stopped the work. Nothing was changed.
     Interrupted,
+    /// The handle was closed while this waited for a commit.
+    Closed,
     /// The filesystem failed.
     Io,
     /// A file is not as it was written.

@@ -1,5 +1,7 @@
 //! Fetches the values of events from their segments, and compares them.
 
+use std::ops::Range;
+
 use arrow_array::{ArrayRef, new_empty_array};
 
 use crate::Result;
@@ -7,6 +9,8 @@ use crate::events::timeline::Event;
 use crate::kernel::compare::rows_differ;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
+use crate::runtime::budget::Size;
+use crate::storage::segment::Segment;
 use crate::storage::state::Base;
 
 /// Some columns of some stored rows, as the segments gave them.
@@ -67,6 +71,28 @@ impl Fetched {
 pub(crate) fn gather(base: &Base, column_indexes: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Vec<ArrayRef>> {
     let fetched = Fetched::new(base, column_indexes, rows)?;
     fetched.pick(&fetched.slots)
+}
+
+/// Cuts `events` into runs whose values can be fetched at once. A slice of ordinary size stays whole.
+pub(crate) fn cut_by_size<'a>(base: &Base, events: impl Iterator<Item = &'a Event>, slice: Size) -> Vec<Range<usize>> {
+    // Slices are cut from samples, and may be somewhat over their size.
+    let most_bytes = 2 * slice.bytes;
+    let row_bytes: Vec<usize> = base.segments.iter().map(Segment::row_bytes).collect();
+    let mut runs = Vec::new();
+    let mut run = 0..0;
+    let mut bytes = 0;
+    for event in events {
+        let more = row_bytes[event.segment as usize];
+        if bytes + more > most_bytes && !run.is_empty() {
+            runs.push(run.clone());
+            run.start = run.end;
+            bytes = 0;
+        }
+        run.end += 1;
+        bytes += more;
+    }
+    runs.push(run);
+    runs
 }
 
 /// The event's fingerprint, unless a change of columns has outdated it.

@@ -166,7 +166,9 @@ impl Sight {
     /// The last event of a timeline, which may be a tombstone.
     #[inline]
     pub(crate) fn last<'a>(self, base: &Base, timeline: &'a [Event]) -> Option<&'a Event> {
-        timeline.iter().rfind(|event| self.admits(base, &event.stamp))
+        // A search, since a load may ask this of one long timeline for each of its rows.
+        let end = self.position.map_or(timeline.len(), |p| timeline.partition_point(|event| event.stamp.position <= p));
+        timeline[..end].iter().rfind(|event| self.admits(base, &event.stamp))
     }
 }
 
@@ -358,6 +360,27 @@ impl Timelines {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[Event]> {
         (0..self.len()).map(|at| self.get(at))
+    }
+
+    /// Some of all the events in their order, each with the number of its timeline.
+    pub(crate) fn events_in(&self, range: Range<usize>) -> Vec<(usize, &Event)> {
+        let mut key = self.starts.partition_point(|&start| start as usize <= range.start).saturating_sub(1);
+        let keyed = range.map(|at| {
+            while self.starts[key + 1] as usize <= at {
+                key += 1;
+            }
+            (key, &self.events[at])
+        });
+        keyed.collect()
+    }
+
+    /// The events that pass `test`, each with the number of its timeline.
+    pub(crate) fn events_where(&self, test: impl Fn(&Event) -> bool) -> Vec<(usize, &Event)> {
+        let mut found = Vec::with_capacity(self.events.len());
+        for (key, timeline) in self.iter().enumerate() {
+            found.extend(timeline.iter().filter(|event| test(event)).map(|event| (key, event)));
+        }
+        found
     }
 
     pub(crate) fn for_each_mut(&mut self, mut visit: impl FnMut(&mut [Event])) {

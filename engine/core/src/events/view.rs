@@ -67,8 +67,7 @@ fn to_rows(schema: &TableSchema, events: &[(Version, InlineEvent)]) -> Result<St
     let rules = schema.rules();
     let stamp = |(&(version, event), fingerprint): (&(Version, InlineEvent), u16)| {
         let tombstone = event.values.is_none();
-        let end = rules.end_at_birth(version, tombstone);
-        Stamp { version, position: event.position, end, fingerprint, tombstone }
+        rules.born_last(Stamp { version, position: event.position, end: Version::OPEN, fingerprint, tombstone })
     };
     let stamps = events.iter().zip(fingerprint::of_rows(schema.definition(), &columns)).map(stamp).collect();
     Ok(StoredRows { columns, keys, stamps })
@@ -106,6 +105,7 @@ fn close_rows(
 impl State {
     /// A base whose segments hold every event of `keys`, those of the memtables included.
     pub(crate) fn view(&self, keys: Keys) -> Result<Arc<Base>> {
+        self.process.check()?;
         match (self.whole.get(), keys) {
             _ if self.unflushed_bytes() == 0 => Ok(self.base.clone()),
             (Some(whole), _) => Ok(whole.clone()),

@@ -1,11 +1,13 @@
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::{Filesystem, FollowedFile, WritableFile};
+use super::fork::{self, Process};
+use super::{Filesystem, FollowedFile, HeldFile, WritableFile};
 
 /// Below this a copy costs less than a mapping and its page faults.
 const SMALLEST_MAPPED_BYTES: u64 = 16 << 10;
@@ -56,7 +58,7 @@ impl Filesystem for Disk {
     }
 
     fn follow(&self, path: &Path) -> io::Result<Box<dyn FollowedFile>> {
-        Ok(Box::new(File::open(path)?))
+        Ok(Box::new(Held::new(File::open(path)?, path)?))
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn WritableFile>> {
@@ -75,33 +77,94 @@ impl Filesystem for Disk {
         fs::remove_file(path)
     }
 
-    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>> {
-        let file = File::options().write(true).create(true).truncate(false).open(path)?;
-        match file.try_lock() {
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn HeldFile>>> {
+        let folder = path.parent().unwrap_or(path);
+        let folder = Held::new(File::open(folder)?, folder)?;
+        let file = Held::new(File::options().write(true).create(true).truncate(false).open(path)?, path)?;
+        match file.file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Ok(None),
             Err(TryLockError::Error(error)) => return Err(error),
         }
+        let lock = Lock::new(file, folder);
         // A refused first load removes its lock file, and a lock on a removed file excludes no one.
-        let locked = file.metadata()?.ino();
-        let is_in_place = fs::metadata(path).is_ok_and(|named| named.ino() == locked);
-        Ok(is_in_place.then(|| Box::new(Lock(file)) as _))
+        if lock.is_in_place().unwrap_or(false) { Ok(Some(Box::new(lock))) } else { Ok(None) }
+    }
+
+    fn set_access(&self, path: &Path, model: Option<&Path>) -> io::Result<()> {
+        const OWNER: u32 = 0o700;
+        const GROUP: u32 = 0o070;
+        let Some(model) = model else { return fs::set_permissions(path, Permissions::from_mode(OWNER)) };
+        let model = fs::metadata(model)?;
+        // The group's rights must not pass to another group.
+        let has_same_group = fs::metadata(path)?.gid() == model.gid() || chown(path, None, Some(model.gid())).is_ok();
+        let mode = if has_same_group { model.mode() } else { model.mode() & !GROUP };
+        fs::set_permissions(path, Permissions::from_mode(mode))
     }
 }
 
-struct Lock(File);
+/// While a file is open, the system gives its inode to no other.
+struct Held {
+    file: File,
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+impl Held {
+    fn new(file: File, path: &Path) -> io::Result<Self> {
+        Ok(Self { identity: identity(&file.metadata()?), file, path: path.to_owned() })
+    }
+}
+
+impl HeldFile for Held {
+    fn is_in_place(&self) -> io::Result<bool> {
+        Ok(identity(&fs::metadata(&self.path)?) == self.identity)
+    }
+}
+
+impl FollowedFile for Held {
+    fn peek(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_at(buffer, offset).map(drop)
+    }
+}
+
+struct Lock {
+    /// `None` only while it is dropped.
+    file: Option<Held>,
+    /// A copy made of hard links has the same lock file, but another folder.
+    folder: Held,
+    process: Process,
+}
+
+impl Lock {
+    fn new(file: Held, folder: Held) -> Self {
+        let process = Process::current();
+        fork::close_in_children(file.file.as_raw_fd(), true);
+        Self { file: Some(file), folder, process }
+    }
+}
+
+impl HeldFile for Lock {
+    fn is_in_place(&self) -> io::Result<bool> {
+        let Some(file) = &self.file else { return Ok(false) };
+        Ok(self.process.is_current() && self.folder.is_in_place()? && file.is_in_place()?)
+    }
+}
 
 impl Drop for Lock {
-    /// Closing alone would leave it locked while a child process, between fork and exec, shares the descriptor.
     fn drop(&mut self) {
-        let _ = self.0.unlock();
-    }
-}
-
-impl FollowedFile for File {
-    fn peek(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.read_at(buffer, offset)?;
-        if self.metadata()?.nlink() == 0 { Err(io::ErrorKind::NotFound.into()) } else { Ok(()) }
+        let Some(Held { file, .. }) = self.file.take() else { return };
+        if !self.process.is_current() {
+            // The fork closed the descriptor, and its number may be another file's by now.
+            return std::mem::forget(file);
+        }
+        fork::close_in_children(file.as_raw_fd(), false);
+        // Closing alone would leave it locked while a spawned child shares the descriptor, before its exec.
+        let _ = file.unlock();
     }
 }
 
@@ -112,5 +175,9 @@ impl WritableFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn has_other_links(&self) -> io::Result<bool> {
+        Ok(self.metadata()?.nlink() > 1)
     }
 }

@@ -6,6 +6,7 @@
 compile_error!("Lalian needs a POSIX system");
 
 mod disk;
+pub(crate) mod fork;
 
 use std::fmt::Debug;
 use std::io;
@@ -52,12 +53,23 @@ pub trait Filesystem: Debug + Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
 
     /// Locks a file, making it if need be, until the result is dropped. `None` means that another holds it.
-    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>>;
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn HeldFile>>>;
+
+    /// Gives a folder, or a file, the access that `model` has. `None` leaves it to its owner alone.
+    fn set_access(&self, _path: &Path, _model: Option<&Path>) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A file that is held open, so that no other can pass for it.
+pub trait HeldFile: Send + Sync {
+    /// Whether its path still leads to this very file. Fails with `NotFound` if it leads to none.
+    fn is_in_place(&self) -> io::Result<bool>;
 }
 
 /// A file that is open for reading while it grows.
-pub trait FollowedFile: Send + Sync {
-    /// Fills what it can of `buffer` from `offset` on. Fails with `NotFound` once the file has been removed.
+pub trait FollowedFile: HeldFile {
+    /// Fills what it can of `buffer` from `offset` on.
     fn peek(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 }
 
@@ -69,4 +81,9 @@ pub trait WritableFile: Send + Sync {
     /// Makes the file's bytes and length durable.
     #[track_caller]
     fn sync(&self) -> io::Result<()>;
+
+    /// Whether another name leads to the same bytes, as after `cp -al`.
+    fn has_other_links(&self) -> io::Result<bool> {
+        Ok(false)
+    }
 }

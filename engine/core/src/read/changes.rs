@@ -20,7 +20,7 @@ use crate::kernel::order::distinct_keys;
 use crate::runtime::pipeline;
 use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
-use crate::{Error, Result, TableSchema};
+use crate::{Commit, Error, Operation, Result, TableSchema};
 
 /// A key's row before and after. At least one is there, and they are not identical.
 #[derive(Debug, Clone, Copy)]
@@ -147,7 +147,7 @@ impl Snapshot {
     /// ```
     pub fn diff_from(&self, earlier: &Self) -> Result<Batches> {
         let later_taken = if earlier.state.is_after(&self.state) { earlier } else { self };
-        if (&earlier.state.anchor, earlier.state.table_id) != (&self.state.anchor, self.state.table_id) {
+        if !earlier.state.is_of_same_table(&self.state) {
             return Err(Error::invalid("a diff needs two snapshots of one table"));
         }
         let sight_of = |side: &Self| {
@@ -198,6 +198,14 @@ impl Snapshot {
         Ok(Batches::new(output, self.map_changes(since, move |base, changes| change_batch(base, &schema, &changes))?))
     }
 
+    /// The purges after `since`. The rows that they erased are in no change, so a copy that follows the changes must
+    /// drop the keys that the table no longer has.
+    pub fn purges_since(&self, since: u64) -> Result<Vec<Commit>> {
+        self.check_version(Version(since))?;
+        let commits = (since + 1..=self.version.0).map(|version| self.commit(version));
+        commits.filter(|commit| commit.as_ref().map_or(true, |commit| commit.operation() == Operation::Purge)).collect()
+    }
+
     pub(crate) fn map_changes<T: Send + 'static, F: Fn(&Base, Vec<Change>) -> Result<T> + Send + Sync + 'static>(
         &self,
         since: u64,
@@ -215,7 +223,7 @@ impl Snapshot {
 
     /// Small commits go together, to be sorted by version in memory. A large one goes alone, slice by slice.
     fn next_window(&self, base: &Base, done: &mut Version) -> Result<Vec<(RangeInclusive<Version>, KeyRange)>> {
-        let most_events = self.budget.slice.rows.min(self.budget.slice.bytes / base.most_row_bytes().max(1)) as u64;
+        let most_events = self.budget.slice.rows.min(self.budget.slice.bytes / base.most_row_bytes.max(1)) as u64;
         let (first, mut events) = (done.next(), 0);
         while *done < self.version {
             events += base.ledger.get(done.next())?.counts.events;

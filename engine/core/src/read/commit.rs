@@ -83,6 +83,16 @@ impl Commit {
         self.record.quality.as_ref().map_or(0, |quality| quality.rejected)
     }
 
+    /// The input rows that were passed over because their key was purged.
+    pub fn purged(&self) -> u64 {
+        self.record.counts.purged
+    }
+
+    /// For a purge: the keys that the table had no row for, in the present or in history.
+    pub fn unmatched(&self) -> u64 {
+        self.record.counts.unmatched
+    }
+
     /// The rows that were accepted though they failed a rule that only warns.
     pub fn warnings(&self) -> u64 {
         self.record.quality.as_ref().map_or(0, |quality| quality.warnings)
@@ -99,7 +109,7 @@ impl Commit {
     }
 
     /// In the report of a write that updated most of the rows that it met: the column that alone caused nearly all
-    /// the updates, as a load timestamp does. The table should perhaps ignore it.
+    /// the updates, if it looks like a load timestamp or a batch number. The table should perhaps ignore it.
     pub fn sole_cause(&self) -> Option<&str> {
         self.profile.as_ref().filter(|_| self.record.counts.updated >= self.record.counts.unchanged)?.sole_cause()
     }

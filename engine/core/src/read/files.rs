@@ -19,7 +19,7 @@ use crate::storage::state::Base;
 
 /// What tells a table, and its backups, from every other.
 pub fn table_id(snapshot: &Snapshot) -> u64 {
-    snapshot.state.table_id
+    snapshot.state.identity.table
 }
 
 /// A segment of which a snapshot sees some rows.

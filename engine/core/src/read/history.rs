@@ -1,22 +1,24 @@
 //! The zipper table: each key's timeline as intervals. One piece of code serves every mode and both kinds of table.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use arrow_schema::{DataType, Field, SchemaRef};
-use lalian_format::{Position, Version};
+use lalian_format::Position;
 
 use super::batches::{Batches, batch};
 use super::filter::Condition;
 use super::part::Part;
 use super::shape::Shape;
 use super::snapshot::Snapshot;
-use crate::events::fetch::identical;
+use crate::events::intervals::{Interval, intervals};
 use crate::events::timeline::{Event, Sight, Timelines, segments_where};
+use crate::kernel::key_range::KeyRange;
 use crate::runtime::pipeline;
 use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
-use crate::{Comparison, Error, Result, Value};
+use crate::{Comparison, Error, ErrorKind, Result, Value};
 
 /// Which part of the history to give.
 #[derive(Debug, Clone, Default)]
@@ -116,79 +118,6 @@ impl HistoryOptions {
     }
 }
 
-/// One row of the zipper table.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Interval {
-    /// Which of the timelines it is from.
-    pub(crate) key: usize,
-    pub(crate) event: Event,
-    /// The commit that wrote the row; of identical writes in a row, the first.
-    pub(crate) version: Version,
-    pub(crate) end: Option<Position>,
-    pub(crate) ends_in_delete: bool,
-    /// Whether another row of the key ends where this starts.
-    pub(crate) follows_a_row: bool,
-}
-
-impl Interval {
-    pub(crate) fn start(&self) -> Position {
-        self.event.stamp.position
-    }
-
-    pub(super) fn state(&self) -> &'static str {
-        match self.end {
-            None => "current",
-            Some(_) if self.ends_in_delete => "deleted",
-            Some(_) => "updated",
-        }
-    }
-}
-
-/// The intervals that `sight` sees, expired ones included, by key and start.
-pub(crate) fn intervals(base: &Base, sight: Sight, timelines: &Timelines) -> Result<Vec<Interval>> {
-    let is_seen = |event: &&Event| {
-        base.stands(event.stamp.version, sight.version) && sight.position.is_none_or(|p| event.stamp.position <= p)
-    };
-    let seen = timelines
-        .iter()
-        .enumerate()
-        .flat_map(|(key, timeline)| timeline.iter().filter(is_seen).map(move |event| (key, event)));
-    let seen: Vec<(usize, &Event)> = seen.collect();
-
-    // The last event at each position, dated from the first of the identical writes that lead up to it.
-    let shares_position =
-        |pair: &&[(usize, &Event)]| pair[0].0 == pair[1].0 && pair[0].1.stamp.position == pair[1].1.stamp.position;
-    let mut repeats =
-        identical(base, seen.windows(2).filter(shares_position).map(|pair| (pair[0].1, pair[1].1)))?.into_iter();
-    let mut lasts: Vec<(usize, &Event, Version)> = Vec::with_capacity(seen.len());
-    for &(key, event) in &seen {
-        match lasts.last_mut() {
-            Some(last) if last.0 == key && last.1.stamp.position == event.stamp.position => {
-                *last = (key, event, if repeats.next() == Some(true) { last.2 } else { event.stamp.version });
-            }
-            _ => lasts.push((key, event, event.stamp.version)),
-        }
-    }
-
-    let neighbours = lasts.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| (pair[0].1, pair[1].1));
-    let mut repeats = identical(base, neighbours)?.into_iter();
-    let mut intervals: Vec<Interval> = Vec::with_capacity(lasts.len());
-    for (at, &(key, event, version)) in lasts.iter().enumerate() {
-        if at > 0 && lasts[at - 1].0 == key && repeats.next() == Some(true) {
-            continue;
-        }
-        let open = intervals.last_mut().filter(|last| last.key == key && last.end.is_none());
-        let follows_a_row = open.is_some();
-        if let Some(open) = open {
-            (open.end, open.ends_in_delete) = (Some(event.stamp.position), !event.is_row());
-        }
-        if event.is_row() {
-            intervals.push(Interval { key, event: *event, version, end: None, ends_in_delete: false, follows_a_row });
-        }
-    }
-    Ok(intervals)
-}
-
 /// From one position up to but not including another. Either may be open.
 #[derive(Clone, Copy)]
 struct Period {
@@ -202,7 +131,7 @@ impl Period {
     }
 
     fn overlaps(self, interval: &Interval) -> bool {
-        let start = self.from.map_or(interval.start(), |from| from.max(interval.start()));
+        let start = self.from.map_or(interval.start, |from| from.max(interval.start));
         interval.end.into_iter().chain(self.to).all(|end| start < end)
     }
 }
@@ -231,6 +160,7 @@ impl Snapshot {
             return Err(Error::invalid("counts of changes take only a key and a period"));
         }
         let (schema, period) = (self.schema(), self.period(options)?);
+        self.check_can_count(period)?;
         let added = ["_inserts", "_updates", "_deletes"].map(|name| Field::new(name, DataType::Int64, false));
         self.map_intervals(
             options,
@@ -238,7 +168,7 @@ impl Snapshot {
             move |base, output, timelines, intervals| {
                 let count = |own: &[Interval]| {
                     let starts = |is_update| {
-                        own.iter().filter(|i| period.contains(i.start()) && i.follows_a_row == is_update).count()
+                        own.iter().filter(|i| period.contains(i.start) && i.follows_a_row == is_update).count()
                     };
                     let deletes = own
                         .iter()
@@ -261,10 +191,28 @@ impl Snapshot {
     fn period(&self, options: &HistoryOptions) -> Result<Period> {
         let bound =
             |value: &Option<Value>, role| value.as_ref().map(|value| self.schema().position(value, role)).transpose();
-        Ok(Period {
-            from: bound(&options.from, "the start of the period")?,
-            to: bound(&options.to, "the end of the period")?,
-        })
+        let from = bound(&options.from, "the start of the period")?;
+        let to = bound(&options.to, "the end of the period")?;
+        // With no start, a period has whatever history is left, unless none of it is after the horizon.
+        let last_moment = to.map(|to| Position(to.0.saturating_sub(1)));
+        if let Some(horizon) =
+            self.state.retention.horizon.filter(|&horizon| from.or(last_moment).is_some_and(|p| p < horizon))
+        {
+            let horizon = self.schema().show_position(horizon);
+            let message = format_args!("the period starts too early: history before {horizon} has expired");
+            return Err(Error::new(ErrorKind::Expired, message));
+        }
+        Ok(Period { from, to })
+    }
+
+    /// A row that ended at the horizon is gone, and with it what tells an update there from an insert.
+    fn check_can_count(&self, period: Period) -> Result<()> {
+        let Some(horizon) = self.state.retention.horizon.filter(|&horizon| period.from <= Some(horizon)) else {
+            return Ok(());
+        };
+        let horizon = self.schema().show_position(horizon);
+        let message = format_args!("changes up to {horizon} have expired: count a period that starts after that");
+        Err(Error::new(ErrorKind::Expired, message))
     }
 
     /// Which events history is made of. Unlike a scan it needs them all, so a time stays a position.
@@ -274,6 +222,22 @@ impl Snapshot {
 
     pub(crate) fn history_segments(&self, base: &Base) -> Vec<u32> {
         segments_where(base, |segment| segment.meta().versions.min <= self.version)
+    }
+
+    /// The lowest and highest position among the events that stand and pass `test`. It reads every index.
+    pub(crate) fn standing_positions(&self, test: impl Fn(&Event) -> bool) -> Result<Option<RangeInclusive<Position>>> {
+        let base = self.state.view(Keys::Within(&KeyRange::default()))?;
+        let segments = self.history_segments(&base);
+        let mut bounds: Option<(Position, Position)> = None;
+        for slice in self.slices(&base, &segments, KeyRange::default())? {
+            let timelines = Timelines::of_range(&base, &segments, &slice)?;
+            for (_, event) in timelines.events_where(|e| base.stands(e.stamp.version, self.version) && test(e)) {
+                let position = event.stamp.position;
+                let (lowest, highest) = bounds.unwrap_or((position, position));
+                bounds = Some((lowest.min(position), highest.max(position)));
+            }
+        }
+        Ok(bounds.map(|(lowest, highest)| lowest..=highest))
     }
 
     pub(crate) fn unexpired_intervals(&self, base: &Base, timelines: &Timelines) -> Result<Vec<Interval>> {

@@ -139,7 +139,7 @@ impl Snapshot {
         });
         let mut prepared =
             pipeline::map(pipeline::flatten(pieces), budget.threads, move |facts| preparer.prepare(facts));
-        let row_bytes = join.base.most_row_bytes();
+        let row_bytes = join.base.most_row_bytes;
         let rounds = std::iter::from_fn(move || {
             let (mut round, mut bytes) = (Vec::new(), 0);
             while bytes < budget.memory_bytes / 2 || round.is_empty() {
@@ -303,7 +303,7 @@ impl Join {
             let next = key + usize::from(compared(key).is_some_and(Ordering::is_eq));
             for slot in &sorted.slots[sorted.starts[key] as usize..sorted.starts[next] as usize] {
                 let (batch, at) = (&round[slot.source as usize], spans[slot.source as usize].start + slot.row as usize);
-                let found = own.partition_point(|interval| interval.start() <= batch.times[at]).checked_sub(1);
+                let found = own.partition_point(|interval| interval.start <= batch.times[at]).checked_sub(1);
                 let Some(found) = found.filter(|&found| own[found].end.is_none_or(|end| batch.times[at] < end)) else {
                     continue;
                 };
@@ -319,10 +319,10 @@ impl Join {
         let (facts, rows): (Vec<Slot>, Vec<u32>) = facts.into_iter().flatten().unzip();
         let fetched = Fetched::new(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
         let mut columns = fetched.pick(&rows.iter().map(|&row| fetched.slots[row as usize]).collect::<Vec<_>>())?;
-        let starts = Int64Array::from_iter_values(rows.iter().map(|&row| used[row as usize].start().0));
+        let starts = Int64Array::from_iter_values(rows.iter().map(|&row| used[row as usize].start.0));
         columns.push(TableSchema::position_column(&base.schema.position_type(), starts));
         if self.gives_row_id {
-            let ids: Vec<_> = used.iter().map(|own| row_id(timelines.key(own.key), own.start())).collect();
+            let ids: Vec<_> = used.iter().map(|own| row_id(timelines.key(own.key), own.start)).collect();
             columns.push(Arc::new(StringArray::from_iter_values(rows.iter().map(|&row| &ids[row as usize]))));
         }
         Ok(Matches { columns, facts })

@@ -9,9 +9,10 @@ use lalian_format::Position;
 use twox_hash::XxHash3_128;
 
 use super::batches::batch;
-use super::history::{HistoryOptions, Interval};
+use super::history::HistoryOptions;
 use crate::error::names::{find_name, no_such_column, quoted};
 use crate::events::fetch::gather;
+use crate::events::intervals::Interval;
 use crate::events::timeline::Timelines;
 use crate::kernel::select;
 use crate::storage::state::Base;
@@ -112,10 +113,10 @@ impl Shape {
 
     pub(super) fn rows(&self, base: &Base, timelines: &Timelines, mut intervals: Vec<Interval>) -> Result<RecordBatch> {
         // Of one day's versions only the last is left, since the others would be empty.
-        intervals.retain(|own| own.end.is_none_or(|end| self.bound(own.start()) < self.bound(end)));
+        intervals.retain(|own| own.end.is_none_or(|end| self.bound(own.start) < self.bound(end)));
         let (each, step) = (|| intervals.iter(), i64::from(self.options.end_inclusive));
         let mut columns = gather(base, &self.column_indexes, each().map(|own| own.event.slot()))?;
-        columns.push(self.bounds(Int64Array::from_iter_values(each().map(|own| self.bound(own.start())))));
+        columns.push(self.bounds(Int64Array::from_iter_values(each().map(|own| self.bound(own.start)))));
         columns
             .push(self.bounds(each().map(|own| own.end.map(|end| self.bound(end) - step).or(self.open_end)).collect()));
         columns.push(Arc::new(StringArray::from_iter_values(each().map(Interval::state))));
@@ -124,7 +125,7 @@ impl Shape {
             columns.push(Arc::new(BooleanArray::new(each().map(|own| own.end.is_none()).collect(), None)));
         }
         if self.options.row_id {
-            let ids = each().map(|own| row_id(timelines.key(own.key), own.start()));
+            let ids = each().map(|own| row_id(timelines.key(own.key), own.start));
             columns.push(Arc::new(StringArray::from_iter_values(ids)));
         }
         let mut passed = BooleanBuffer::new_set(intervals.len());

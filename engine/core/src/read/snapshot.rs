@@ -26,7 +26,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn new(state: Arc<State>, budget: Budget) -> Self {
-        Self { version: state.version, state, budget, as_of: None }
+        Self { version: state.version, budget: state.budget_for_rows(budget), state, as_of: None }
     }
 
     /// The last commit that this may see. [`Snapshot::as_of`] leaves it as it is.
@@ -72,6 +72,7 @@ impl Snapshot {
 
     /// The commit that made `version`.
     pub fn commit(&self, version: u64) -> Result<Commit> {
+        self.state.process.check()?;
         if version == 0 || version > self.state.version.0 {
             return Err(self.no_such_version(Version(version)));
         }
@@ -98,6 +99,7 @@ impl Snapshot {
     }
 
     pub(crate) fn sight(&self) -> Result<Sight> {
+        self.state.process.check()?;
         Ok(match self.as_of {
             Some(time) if self.schema().sequence_column().is_none() => {
                 Sight::at(self.state.version_as_of(time, self.version)?)

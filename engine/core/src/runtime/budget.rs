@@ -23,3 +23,10 @@ pub(crate) struct Budget {
     pub(crate) slice: Size,
     pub(crate) segment: Size,
 }
+
+impl Budget {
+    /// The most commits of one list. Building it takes about 200 bytes for each.
+    pub(crate) fn most_listed_commits(self) -> u64 {
+        (self.memory_bytes as u64 / 2048).max(4096)
+    }
+}

@@ -24,6 +24,7 @@ pub struct Options {
     pub(crate) background: bool,
     pub(crate) durable: bool,
     pub(crate) read_only: bool,
+    pub(crate) rehearses: bool,
     pub(crate) cache_bytes: usize,
     pub(crate) segment_rows: usize,
     pub(crate) on_progress: Option<OnProgress>,
@@ -39,6 +40,7 @@ impl Default for Options {
             background: true,
             durable: true,
             read_only: false,
+            rehearses: false,
             cache_bytes: 64 << 20,
             segment_rows: 128 << 10,
             on_progress: None,
@@ -89,6 +91,15 @@ impl Options {
     /// Whether the handle refuses to write, and so never takes the table's lock. It still follows the writer.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
+        self
+    }
+
+    /// Whether the handle works on a private copy, which goes when it closes. This is a dry run of several steps: each
+    /// write builds on the one before, and the table itself is neither locked nor touched.
+    ///
+    /// Only what the steps write takes room, in the system's temporary folder.
+    pub fn rehearsal(mut self, rehearses: bool) -> Self {
+        self.rehearses = rehearses;
         self
     }
 

@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
+use crate::fs::fork::Process;
 use crate::{Error, Result};
 
 type Task<T, U> = (T, Sender<Result<U>>);
@@ -19,17 +20,27 @@ pub(crate) struct Queue<T, U> {
     waiting: Receiver<Task<T, U>>,
     results: VecDeque<Receiver<Result<U>>>,
     workers: Vec<JoinHandle<()>>,
+    /// A forked child has none of the workers, and would wait for them for ever.
+    process: Process,
 }
 
 impl<T: Send + 'static, U: Send + 'static> Queue<T, U> {
     pub(crate) fn new(threads: usize, work: impl Fn(T) -> Result<U> + Send + Sync + 'static) -> Self {
         let (sender, waiting) = unbounded();
-        let (results, workers) = Default::default();
-        Self { work: Arc::new(work), threads, sender: Some(sender), waiting, results, workers }
+        Self {
+            work: Arc::new(work),
+            threads,
+            sender: Some(sender),
+            waiting,
+            results: VecDeque::new(),
+            workers: Vec::new(),
+            process: Process::current(),
+        }
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.results.len() >= if self.threads > 1 { 2 * self.threads } else { 1 }
+        let most_tasks = if self.threads > 1 { 2 * self.threads } else { 1 };
+        self.results.len() >= most_tasks || !self.process.is_current()
     }
 
     pub(crate) fn submit(&mut self, task: T) {
@@ -49,6 +60,9 @@ impl<T: Send + 'static, U: Send + 'static> Queue<T, U> {
 
     /// The result of the oldest task.
     pub(crate) fn take(&mut self) -> Option<Result<U>> {
+        if let Err(error) = self.process.check() {
+            return Some(Err(error));
+        }
         let result = self.results.pop_front()?;
         if self.workers.is_empty()
             && let Ok((task, _)) = self.waiting.try_recv()
@@ -69,6 +83,16 @@ pub fn guarded<U>(work: impl FnOnce() -> Result<U>) -> Result<U> {
 
 impl<T, U> Drop for Queue<T, U> {
     fn drop(&mut self) {
+        if !self.process.is_current() {
+            // A worker may have held a channel's mutex at the fork, so nothing here may be touched.
+            let workers = std::mem::take(&mut self.workers);
+            return std::mem::forget((
+                self.sender.take(),
+                self.waiting.clone(),
+                std::mem::take(&mut self.results),
+                workers,
+            ));
+        }
         self.sender = None;
         self.waiting.try_iter().for_each(drop);
         self.workers.drain(..).for_each(|worker| drop(worker.join()));

@@ -1,6 +1,7 @@
 //! Everything in which the three modes differ. The rest of the engine asks here, and never names a mode.
 
 use lalian_format::Version;
+use lalian_format::index::Stamp;
 
 use crate::{Mode, TableSchema};
 
@@ -18,9 +19,10 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    /// The end of an event that is written as its key's last.
-    pub(crate) fn end_at_birth(self, version: Version, is_tombstone: bool) -> Version {
-        if is_tombstone && !self.keeps_last_tombstone { version } else { Version::OPEN }
+    /// `stamp`, with the end of an event that is written as its key's last.
+    pub(crate) fn born_last(self, stamp: Stamp) -> Stamp {
+        let is_closed_at_once = stamp.tombstone && !self.keeps_last_tombstone;
+        Stamp { end: if is_closed_at_once { stamp.version } else { Version::OPEN }, ..stamp }
     }
 }
 

@@ -139,7 +139,7 @@ impl TableSpec {
         self
     }
 
-    /// Checks that whatever this says is true of an existing table, or was before the table was altered.
+    /// Checks that whatever this says is true of an existing table. A column may go by a former name or type.
     #[doc(hidden)]
     pub fn confirm(&self, schema: &TableSchema) -> Result<()> {
         let table = schema.definition();
@@ -164,27 +164,19 @@ impl TableSpec {
             }
         }
         if let Some(names) = &self.ignored {
-            // A name that matches nothing may be that of an ignored column that was dropped.
-            let given: Vec<_> = names.iter().map(|name| column(name).map(|c| c.id)).collect();
-            let is_given = |set: &Vec<FieldId>| {
-                set.len() == given.len() && set.iter().all(|&id| given.contains(&table.column_index_of(id).map(|_| id)))
+            let sorted = |mut ids: Vec<FieldId>| {
+                ids.sort_unstable();
+                ids.dedup();
+                ids
             };
-            if !is_given(&ignored_ids(table)) && !table.former_ignored.iter().any(is_given) {
+            if ids(names).map(sorted) != Some(sorted(ignored_ids(table))) {
                 let actual = format!("[{}]", list_names(schema.ignored().into_iter()));
                 return contradiction("list of ignored columns", format!("[{}]", shown(names)), actual);
             }
         }
         for rule in &self.checks {
-            let is_known =
-                |given| table.checks.iter().chain(&table.former_checks).any(|own| check::are_alike(own, &given));
-            // Its column may have been dropped, and the rule with it.
-            let is_lost = || {
-                table
-                    .former_checks
-                    .iter()
-                    .any(|own| table.column_index_of(own.column).is_none() && rule.trim().ends_with(&own.test))
-            };
-            if !is_lost() && !is_known(check::parse(rule, table, true)?) {
+            let given = check::parse(rule, table, true)?;
+            if !table.checks.iter().any(|own| check::are_alike(own, &given)) {
                 return Err(Error::invalid(format_args!(
                     "the table has no check {}: alter it to add one",
                     quoted(rule)
@@ -196,7 +188,7 @@ impl TableSpec {
         {
             return contradiction("time zone", name.clone(), table.timezone.clone());
         }
-        match self.mode.filter(|mode| *mode != table.mode && !table.former_modes.contains(mode)) {
+        match self.mode.filter(|mode| *mode != table.mode) {
             Some(mode) => contradiction("mode", mode.to_string(), table.mode.to_string()),
             None => Ok(()),
         }

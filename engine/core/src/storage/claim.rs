@@ -4,7 +4,9 @@ use std::io::ErrorKind as IoKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::directory::{Directory, FileName};
+use super::directory::{Directory, LockGuard};
+use super::file_name::FileName;
+use super::leftovers::remove_leftovers;
 use super::recover::{has_lost_its_manifest, missing_manifest};
 use crate::error::names::quoted;
 use crate::{Error, ErrorKind, Options, Result};
@@ -13,8 +15,10 @@ pub(super) fn wait_for_lock(
     directory: &Directory,
     options: &Options,
     mut prepare: impl FnMut() -> Result<()>,
-) -> Result<Box<dyn Send + Sync>> {
-    let (began, wait, mut pause) = (Instant::now(), options.wait, Duration::from_millis(1));
+) -> Result<LockGuard> {
+    let began = Instant::now();
+    let wait = options.wait;
+    let mut pause = Duration::from_millis(1);
     loop {
         prepare()?;
         match directory.try_lock() {
@@ -51,6 +55,14 @@ pub(super) fn make_directories(directory: &Directory, path: &Path, made: &mut Ve
     Ok(())
 }
 
+/// The same while another process may be creating a table there, or removing the folder again.
+pub(super) fn check_may_be_vacant(directory: &Directory) -> Result<()> {
+    match super::recover::retry_while_changing(|| check_is_vacant(directory)) {
+        Err(error) if error.file_is_missing() => Ok(()),
+        outcome => outcome,
+    }
+}
+
 pub(super) fn check_is_vacant(directory: &Directory) -> Result<()> {
     let (names, root) = (directory.list()?, directory.root.display());
     if names.contains(&FileName::Manifest.to_string()) {
@@ -64,12 +76,6 @@ pub(super) fn check_is_vacant(directory: &Directory) -> Result<()> {
         ))),
         None => Ok(()),
     }
-}
-
-/// Removes our files that are not `needed`: what a crash left behind.
-pub(super) fn remove_leftovers(directory: &Directory, is_needed: impl Fn(FileName) -> bool) -> Result<()> {
-    let ours = directory.list()?.into_iter().filter_map(|name| FileName::parse(&name));
-    ours.filter(|&name| !is_needed(name)).try_for_each(|name| directory.remove(name))
 }
 
 pub(super) fn begin_creation(directory: &Directory) -> Result<()> {

@@ -1,75 +1,23 @@
-//! The names of a table's files, and I/O on them whose errors name the file.
+//! I/O on a table's files, whose errors name the file.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use lalian_format::FileId;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::cache::PageCache;
-use crate::fs::{Filesystem, FollowedFile, WritableFile};
+use super::file_name::FileName;
+use crate::fs::fork::Process;
+use crate::fs::{Filesystem, FollowedFile, HeldFile, WritableFile};
 use crate::runtime::lazy::get_or_try_init;
 use crate::{Error, Result};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum FileName {
-    Manifest,
-    ManifestDraft,
-    Seal,
-    Lock,
-    /// There until the first manifest is. It tells a creation that failed from a table that lost its manifest.
-    Creating,
-    Log(FileId),
-    Data(FileId),
-    Index(FileId),
-    Commits(FileId),
-    Spill(FileId),
-}
+/// Ends the name of a file that recovery could not tell from a part of a lost commit.
+const ASIDE_SUFFIX: &str = ".aside";
 
-impl fmt::Display for FileName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Manifest => f.write_str("MANIFEST"),
-            Self::ManifestDraft => f.write_str("MANIFEST.draft"),
-            Self::Seal => f.write_str("SEAL"),
-            Self::Lock => f.write_str("LOCK"),
-            Self::Creating => f.write_str("CREATING"),
-            Self::Log(id) => write!(f, "log-{id:08}.wal"),
-            Self::Data(id) => write!(f, "segment-{id:08}.parquet"),
-            Self::Index(id) => write!(f, "segment-{id:08}.index"),
-            Self::Commits(id) => write!(f, "commits-{id:08}.list"),
-            Self::Spill(id) => write!(f, "spill-{id:08}.tmp"),
-        }
-    }
-}
-
-impl FileName {
-    /// `None` for a file that is not ours.
-    pub(crate) fn parse(name: &str) -> Option<Self> {
-        let numbered = name.split_once('-').and_then(|(kind, rest)| Some((kind, rest.split_once('.')?)));
-        let candidate = match numbered {
-            Some((kind, (number, extension))) => match (kind, extension, FileId(number.parse().ok()?)) {
-                ("log", _, id) => Self::Log(id),
-                ("segment", "index", id) => Self::Index(id),
-                ("segment", _, id) => Self::Data(id),
-                ("commits", _, id) => Self::Commits(id),
-                (_, _, id) => Self::Spill(id),
-            },
-            None => [Self::Manifest, Self::ManifestDraft, Self::Seal, Self::Lock, Self::Creating]
-                .into_iter()
-                .find(|fixed| fixed.to_string() == name)?,
-        };
-        (candidate.to_string() == name).then_some(candidate)
-    }
-
-    pub(crate) fn of_segment(id: FileId) -> [Self; 2] {
-        [Self::Data(id), Self::Index(id)]
-    }
-}
-
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Directory {
     pub(crate) fs: Arc<dyn Filesystem>,
     /// As the caller gave it, for messages.
@@ -77,9 +25,55 @@ pub(crate) struct Directory {
     /// The same, but it stays put when the process changes its working directory.
     pub(crate) anchor: Arc<Path>,
     pub(crate) cache: Arc<PageCache>,
+    pub(crate) process: Process,
+    /// Nothing in the folder is changed without it.
+    lock: Arc<RwLock<Option<Box<dyn HeldFile>>>>,
+}
+
+impl fmt::Debug for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.fmt(f)
+    }
+}
+
+/// Holds a table's lock until it is dropped.
+pub(crate) struct LockGuard(Directory);
+
+impl Drop for LockGuard {
+    fn drop(&mut self) {
+        *self.0.lock.write() = None;
+    }
 }
 
 impl Directory {
+    pub(crate) fn new(fs: Arc<dyn Filesystem>, root: &Path, anchor: &Path, cache_bytes: usize) -> Self {
+        Self {
+            fs,
+            root: root.into(),
+            anchor: anchor.into(),
+            cache: Arc::new(PageCache::new(cache_bytes)),
+            process: Process::current(),
+            lock: Arc::default(),
+        }
+    }
+
+    /// Checks that the path still leads to the folder that was locked, and not to one that has taken its place.
+    pub(crate) fn check_lock(&self) -> Result<()> {
+        self.process.check()?;
+        let lock = self.lock.read();
+        let lock = lock.as_ref().ok_or_else(|| Error::internal("a write does not hold the table's lock"))?;
+        match lock.is_in_place() {
+            Ok(true) => Ok(()),
+            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::io("find", &self.root, &cause)),
+            _ => Err(self.replaced()),
+        }
+    }
+
+    pub(crate) fn replaced(&self) -> Error {
+        let root = self.root.display();
+        Error::invalid(format_args!("{root} was removed, or another table has taken its place: open it again"))
+    }
+
     pub(crate) fn path(&self, name: FileName) -> PathBuf {
         self.root.join(name.to_string())
     }
@@ -94,6 +88,11 @@ impl Directory {
 
     pub(crate) fn list(&self) -> Result<Vec<String>> {
         self.fs.list(&self.anchor).map_err(|cause| Error::io("list", &self.root, &cause))
+    }
+
+    /// The table's own files that are there, whether or not it needs them.
+    pub(crate) fn own_files(&self) -> Result<Vec<FileName>> {
+        Ok(self.list()?.iter().filter_map(|name| FileName::parse(name)).collect())
     }
 
     #[track_caller]
@@ -113,39 +112,95 @@ impl Directory {
         self.call("read", name, |path| self.fs.follow(path))
     }
 
+    fn open_to_write(&self, name: FileName, file: Box<dyn WritableFile>) -> OpenFile {
+        OpenFile { file, path: self.path(name), process: self.process }
+    }
+
     pub(crate) fn reopen(&self, name: FileName) -> Result<OpenFile> {
-        Ok(OpenFile { file: self.call("write", name, |path| self.fs.reopen(path))?, path: self.path(name) })
+        self.check_lock()?;
+        Ok(self.open_to_write(name, self.call("write", name, |path| self.fs.reopen(path))?))
     }
 
     pub(crate) fn create(&self, name: FileName, bytes: &[u8]) -> Result<OpenFile> {
-        let file = OpenFile { file: self.call("create", name, |path| self.fs.create(path))?, path: self.path(name) };
+        self.check_lock()?;
+        let file = self.open_to_write(name, self.call("create", name, |path| self.fs.create(path))?);
         file.write_at(0, bytes)?;
         Ok(file)
     }
 
     pub(crate) fn rename(&self, from: FileName, to: FileName) -> Result<()> {
+        self.check_lock()?;
         self.call("rename", from, |path| self.fs.rename(path, &self.anchored(to)))
     }
 
     /// A file that is gone already is no error.
     pub(crate) fn remove(&self, name: FileName) -> Result<()> {
-        self.call("remove", name, |path| self.fs.remove(path))
-            .or_else(|e| if e.file_is_missing() { Ok(()) } else { Err(e) })
+        self.check_lock()?;
+        match self.call("remove", name, |path| self.fs.remove(path)) {
+            Err(error) if error.file_is_missing() => Ok(()),
+            outcome => outcome,
+        }
     }
 
-    pub(crate) fn try_lock(&self) -> Result<Option<Box<dyn Send + Sync>>> {
-        self.call("lock", FileName::Lock, |path| self.fs.try_lock(path))
+    /// Keeps a file under a name that the table has no use for.
+    pub(crate) fn set_aside(&self, name: FileName) -> Result<()> {
+        self.check_lock()?;
+        let aside = self.anchor.join(format!("{name}{ASIDE_SUFFIX}"));
+        self.call("rename", name, |path| self.fs.rename(path, &aside))
+    }
+
+    pub(crate) fn files_set_aside(&self) -> Result<Vec<String>> {
+        let mut names = self.list()?;
+        names.retain(|name| name.strip_suffix(ASIDE_SUFFIX).and_then(FileName::parse).is_some());
+        names.sort();
+        Ok(names)
+    }
+
+    pub(crate) fn remove_files_set_aside(&self) -> Result<()> {
+        for name in self.files_set_aside()? {
+            self.check_lock()?;
+            let removed = self.fs.remove(&self.anchor.join(&name));
+            removed.map_err(|cause| Error::io("remove", &self.root.join(&name), &cause))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn try_lock(&self) -> Result<Option<LockGuard>> {
+        let Some(lock) = self.call("lock", FileName::Lock, |path| self.fs.try_lock(path))? else { return Ok(None) };
+        *self.lock.write() = Some(lock);
+        Ok(Some(LockGuard(self.clone())))
+    }
+
+    /// Leaves the folder to its owner alone.
+    pub(crate) fn make_private(&self) -> Result<()> {
+        self.fs.set_access(&self.anchor, None).map_err(|cause| Error::io("set the permissions of", &self.root, &cause))
+    }
+
+    /// Gives the files the access that the manifest of `model` has, and then the folder that of its folder.
+    pub(crate) fn copy_access_of(&self, model: &Self) -> Result<()> {
+        let manifest = model.anchored(FileName::Manifest);
+        for name in self.own_files()? {
+            self.call("set the permissions of", name, |path| self.fs.set_access(path, Some(&manifest)))?;
+        }
+        let copied = self.fs.set_access(&self.anchor, Some(&model.anchor));
+        copied.map_err(|cause| Error::io("set the permissions of", &self.root, &cause))
     }
 }
 
 pub(crate) struct OpenFile {
     file: Box<dyn WritableFile>,
     path: PathBuf,
+    process: Process,
 }
 
 impl OpenFile {
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.process.check()?;
         self.file.write_at(offset, bytes).map_err(|cause| Error::io("write", &self.path, &cause))
+    }
+
+    pub(crate) fn has_other_links(&self) -> Result<bool> {
+        self.file.has_other_links().map_err(|cause| Error::io("read", &self.path, &cause))
     }
 
     #[track_caller]

@@ -1,12 +1,15 @@
 //! Every commit's record: the older ones in lists on disk, and those since the last checkpoint in memory.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use lalian_format::commits::{CommitList, CommitListMeta, CommitListWriter, CommitRecord};
 use lalian_format::{FileId, Position, Version};
 use parking_lot::RwLock;
 
-use super::directory::{Directory, Drafts, FileName, LazyFile};
+use super::directory::{Directory, Drafts, LazyFile};
+use super::file_name::FileName;
 use crate::runtime::lazy::get_or_try_init;
 use crate::{Error, Result};
 
@@ -23,20 +26,39 @@ impl List {
     }
 }
 
+/// The commits since the last checkpoint.
+#[derive(Debug, Default)]
+struct Recent {
+    commits: Vec<CommitRecord>,
+    /// Indexes into `commits`.
+    by_label: HashMap<String, Vec<usize>>,
+}
+
 /// Shared by all the states between two checkpoints. It only grows, and each state looks no further than its version.
 #[derive(Debug)]
 pub(crate) struct Ledger {
-    lists: Vec<List>,
+    lists: Vec<Arc<List>>,
     first_recent: Version,
-    recent: RwLock<Vec<CommitRecord>>,
+    recent: RwLock<Recent>,
 }
 
 impl Ledger {
-    pub(crate) fn new(directory: &Directory, lists: &[CommitListMeta], last_listed: Version) -> Arc<Self> {
-        let list = |&meta: &CommitListMeta| List {
-            meta,
-            file: LazyFile::new(directory, FileName::Commits(meta.id)),
-            open: OnceLock::new(),
+    /// `known` lends the lists that it has open.
+    pub(crate) fn new(
+        directory: &Directory,
+        lists: &[CommitListMeta],
+        last_listed: Version,
+        known: Option<&Self>,
+    ) -> Arc<Self> {
+        let known: HashMap<_, _> =
+            known.iter().flat_map(|ledger| &ledger.lists).map(|list| (list.meta.id, list)).collect();
+        let list = |&meta: &CommitListMeta| match known.get(&meta.id) {
+            Some(&list) if list.meta == meta => list.clone(),
+            _ => Arc::new(List {
+                meta,
+                file: LazyFile::new(directory, FileName::Commits(meta.id)),
+                open: OnceLock::new(),
+            }),
         };
         Arc::new(Self {
             lists: lists.iter().map(list).collect(),
@@ -66,9 +88,15 @@ impl Ledger {
     pub(crate) fn push(&self, commit: CommitRecord) {
         let mut recent = self.recent.write();
         let offset = (commit.version.0 - self.first_recent.0) as usize;
-        match recent.get_mut(offset) {
+        if let Some(label) = &commit.label {
+            let offsets = recent.by_label.entry(label.clone()).or_default();
+            if !offsets.contains(&offset) {
+                offsets.push(offset);
+            }
+        }
+        match recent.commits.get_mut(offset) {
             Some(stale) => *stale = commit,
-            None => recent.push(commit),
+            None => recent.commits.push(commit),
         }
     }
 
@@ -79,8 +107,8 @@ impl Ledger {
         listed: impl FnOnce(&CommitList) -> lalian_format::Result<T>,
     ) -> Result<T> {
         let found = match version.0.checked_sub(self.first_recent.0) {
-            Some(offset) => self.recent.read().get(offset as usize).map(recent),
-            None => match self.lists.iter().rfind(|list| list.meta.first <= version) {
+            Some(offset) => self.recent.read().commits.get(offset as usize).map(recent),
+            None => match self.lists[..self.lists.partition_point(|list| list.meta.first <= version)].last() {
                 Some(list) => Some(listed(list.open()?)?),
                 None => None,
             },
@@ -99,33 +127,82 @@ impl Ledger {
         }
     }
 
+    /// The last of `versions`, whose times ascend, with a time at or before `time`. The first if there is none.
+    pub(crate) fn last_by(&self, time: Position, versions: RangeInclusive<Version>) -> Result<Version> {
+        let mut low = versions.start().0;
+        let mut high = versions.end().0;
+        while low < high {
+            let middle = low.midpoint(high + 1);
+            if self.time(Version(middle))? <= time { low = middle } else { high = middle - 1 }
+        }
+        Ok(Version(low))
+    }
+
+    /// Oldest first.
     pub(crate) fn labelled(&self, label: &str) -> Result<Vec<CommitRecord>> {
-        let mut found: Vec<_> =
-            self.recent.read().iter().filter(|c| c.label.as_deref() == Some(label)).cloned().collect();
+        let mut found = Vec::new();
         for list in &self.lists {
             found.extend(list.open()?.labelled(label)?);
         }
+        let recent = self.recent.read();
+        let commits = recent.by_label.get(label).into_iter().flatten().map(|&offset| &recent.commits[offset]);
+        // Another commit may have replaced the one that was prepared with this label.
+        found.extend(commits.filter(|commit| commit.label.as_deref() == Some(label)).cloned());
         Ok(found)
     }
 
     /// Writes the recent commits up to `last` as a list, and returns all the lists.
-    /// It takes in the older lists that are not much longer, so that there are only a logarithm of them.
-    pub(crate) fn checkpoint(&self, last: Version, id: FileId, drafts: &Drafts) -> Result<Vec<CommitListMeta>> {
+    ///
+    /// It takes in the older lists that are not much longer, so that there are few, as long as the new one stays within
+    /// `most_commits`, since it is built in memory.
+    pub(crate) fn checkpoint(
+        &self,
+        last: Version,
+        most_commits: u64,
+        mut new_id: impl FnMut() -> FileId,
+        drafts: &Drafts,
+    ) -> Result<Vec<CommitListMeta>> {
         let recent = (last.next().0 - self.first_recent.0) as usize;
-        let (mut kept, mut count) = (self.lists.len(), recent as u64);
-        while kept > 0 && self.lists[kept - 1].meta.count <= 2 * count {
+        let mut kept = self.lists.len();
+        let mut count = recent as u64;
+        while let Some(older) = self.lists[..kept].last().map(|list| list.meta.count)
+            && older <= 2 * count
+            && older + count <= most_commits
+        {
             kept -= 1;
-            count += self.lists[kept].meta.count;
+            count += older;
         }
-        let mut metas: Vec<_> = self.lists[..kept].iter().map(|list| list.meta).collect();
+        let mut metas = Vec::new();
+        for list in &self.lists[..kept] {
+            // A list of format 1 has no content hash, and is written anew.
+            if list.meta.content_hash.is_some() {
+                metas.push(list.meta);
+                continue;
+            }
+            let mut writer = CommitListWriter::default();
+            writer.extend(list.open()?)?;
+            metas.push(write_list(writer, new_id(), list.meta.first, drafts)?);
+        }
         if count > 0 {
             let mut writer = CommitListWriter::default();
-            self.lists[kept..].iter().try_for_each(|list| Ok::<_, Error>(writer.extend(list.open()?)?))?;
-            self.recent.read()[..recent].iter().try_for_each(|commit| writer.push(commit))?;
-            let (meta, bytes) = writer.finish(id, Version(last.next().0 - count))?;
-            drafts.create(FileName::Commits(id), &bytes)?.sync()?;
-            metas.push(meta);
+            for list in &self.lists[kept..] {
+                writer.extend(list.open()?)?;
+            }
+            self.recent.read().commits[..recent].iter().try_for_each(|commit| writer.push(commit))?;
+            metas.push(write_list(writer, new_id(), Version(last.next().0 - count), drafts)?);
         }
         Ok(metas)
     }
+}
+
+/// Writes a list whose first commit is `first`, durably but for its entry in the directory.
+pub(crate) fn write_list(
+    writer: CommitListWriter,
+    id: FileId,
+    first: Version,
+    drafts: &Drafts,
+) -> Result<CommitListMeta> {
+    let (meta, bytes) = writer.finish(id, first)?;
+    drafts.create(FileName::Commits(id), &bytes)?.sync()?;
+    Ok(meta)
 }

@@ -3,7 +3,9 @@
 pub(crate) mod cache;
 mod claim;
 pub(crate) mod directory;
+pub(crate) mod file_name;
 pub(crate) mod ledger;
+mod leftovers;
 pub(crate) mod log;
 pub(crate) mod memtable;
 pub(crate) mod recover;
@@ -11,4 +13,5 @@ pub(crate) mod segment;
 pub(crate) mod shared;
 pub(crate) mod sink;
 pub(crate) mod state;
+pub(crate) mod turn;
 pub(crate) mod writer;

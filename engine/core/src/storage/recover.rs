@@ -2,7 +2,8 @@
 
 use lalian_format::{FileId, log, manifest};
 
-use super::directory::{Directory, FileName};
+use super::directory::Directory;
+use super::file_name::FileName;
 use super::state::State;
 use crate::fs::FollowedFile;
 use crate::{Error, ErrorKind, Result};
@@ -14,7 +15,9 @@ pub(crate) struct Recovered {
     pub(crate) state: State,
     /// Whether the last writer closed the log where it ends, so that all of it is synced and more can follow.
     pub(crate) is_sealed: bool,
-    /// The segments that the log's records replaced. A power cut that took those records would bring them back.
+    /// Whether bytes that are no record follow the last one.
+    pub(crate) is_torn: bool,
+    /// The segments that the log's records replaced.
     pub(crate) replaced: Vec<FileId>,
 }
 
@@ -39,42 +42,71 @@ pub(crate) fn load(directory: &Directory, known: Option<&State>) -> Result<Recov
         directory.read(FileName::Seal, 0, 1024).or_else(|e| if e.file_is_missing() { Ok(Vec::new()) } else { Err(e) });
     let bytes = directory.map(FileName::Manifest).map_err(|error| explain_absence(directory, error))?;
     let (checkpoint, segments) = manifest::decode(directory.path(FileName::Manifest).into(), bytes)?;
-    if known.is_some_and(|known| known.table_id != checkpoint.table_id) {
-        let message = format_args!("another table has taken the place of {}: open it again", directory.root.display());
-        return Err(Error::invalid(message));
+    if known.is_some_and(|known| known.identity.lineage != checkpoint.identity.lineage) {
+        return Err(directory.replaced());
     }
     let sealed = log::decode_seal(checkpoint.log, &seal?);
     let mut state = State::from_checkpoint(directory, checkpoint, segments, known)?;
-    let (torn, replaced) = replay(directory, &mut state, 0, sealed.unwrap_or(0))?;
-    Ok(Recovered { is_sealed: !torn && sealed == Some(state.log_end), state, replaced })
+    let (is_torn, replaced) = replay(directory, &mut state, 0, sealed.unwrap_or(0))?;
+    if known.is_some_and(|known| known.is_after(&state)) {
+        // A table never goes back, so this is an older copy of it.
+        return Err(directory.replaced());
+    }
+    Ok(Recovered { is_sealed: !is_torn && sealed == Some(state.log_end), is_torn, state, replaced })
 }
 
-/// Keeps up with a writer in another process.
+/// The table's state from its files alone, with all of them open.
+pub(crate) fn load_pinned(directory: &Directory) -> Result<State> {
+    retry_while_changing(|| {
+        let state = load(directory, None)?.state;
+        state.pin()?;
+        Ok(state)
+    })
+}
+
+/// Keeps up with a writer in another process. It holds the log open, to tell it from a copy under the same name.
 #[derive(Default)]
 pub(crate) struct Follower(Option<(log::LogId, Box<dyn FollowedFile>)>);
 
 impl Follower {
+    /// Loads the table's state, and follows it from there.
+    pub(crate) fn load(&mut self, directory: &Directory, known: Option<&State>) -> Result<State> {
+        let state = load(directory, known)?.state;
+        self.log_of(directory, &state)?;
+        Ok(state)
+    }
+
     /// The state after `known`, or `None` if nothing has happened since.
     pub(crate) fn catch_up(&mut self, directory: &Directory, known: &State) -> Result<Option<State>> {
-        let follow = |this: &mut Self| {
-            let mut state = if this.has_news(directory, known)? { known.clone() } else { return Ok(None) };
-            replay(directory, &mut state, known.log_end, 0).map(|_| Some(state))
-        };
-        match follow(self) {
+        match self.read_new_records(directory, known) {
             // A writer removes the old log before it commits to a new one.
-            Err(error) if error.file_is_missing() => Ok(Some(load(directory, Some(known))?.state)),
+            Err(error) if error.file_is_missing() => self.load(directory, Some(known)).map(Some),
             outcome => outcome,
         }
     }
 
-    fn has_news(&mut self, directory: &Directory, known: &State) -> Result<bool> {
-        let (name, mut bytes) = (FileName::Log(known.log.file), [0; PEEK_BYTES]);
-        let (_, file) = match &mut self.0 {
-            Some(open) if open.0 == known.log => open,
-            other => other.insert((known.log, directory.follow(name)?)),
+    pub(crate) fn log_of(&mut self, directory: &Directory, state: &State) -> Result<&dyn FollowedFile> {
+        let open = match self.0.take() {
+            Some(open) if open.0 == state.log => open,
+            _ => (state.log, directory.follow(FileName::Log(state.log.file))?),
         };
-        file.peek(known.log_end, &mut bytes).map_err(|cause| Error::io("read", &directory.path(name), &cause))?;
-        Ok(bytes != [0; PEEK_BYTES])
+        Ok(&*self.0.insert(open).1)
+    }
+
+    fn read_new_records(&mut self, directory: &Directory, known: &State) -> Result<Option<State>> {
+        let failed = |cause| Error::io("read", &directory.path(FileName::Log(known.log.file)), &cause);
+        let log = self.log_of(directory, known)?;
+        let mut next_bytes = [0; PEEK_BYTES];
+        log.peek(known.log_end, &mut next_bytes).map_err(failed)?;
+        if !log.is_in_place().map_err(failed)? {
+            return Err(directory.replaced());
+        }
+        if next_bytes == [0; PEEK_BYTES] {
+            return Ok(None);
+        }
+        let mut state = known.clone();
+        replay(directory, &mut state, known.log_end, 0)?;
+        Ok(Some(state))
     }
 }
 

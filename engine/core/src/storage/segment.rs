@@ -9,10 +9,11 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use lalian_format::index::{Index, Stamp, leading_word};
 use lalian_format::marks::Marks;
 use lalian_format::segment::{PageBounds, SegmentData, SegmentMeta, StoredRows, encode_index};
-use lalian_format::{FileId, RowId, RowsetId, Version};
+use lalian_format::{FORMAT_VERSION, FileId, RowId, RowsetId, Version, content_hash};
 
 use super::cache::CachedPages;
-use super::directory::{Directory, FileName, LazyFile};
+use super::directory::{Directory, LazyFile};
+use super::file_name::FileName;
 use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::kernel::select;
@@ -91,6 +92,33 @@ impl Segment {
         &self.files.meta
     }
 
+    /// Whether `meta` is this segment's, perhaps with the content hash that an upgrade gave it.
+    pub(crate) fn is_named_by(&self, meta: &SegmentMeta) -> bool {
+        let own = self.meta();
+        own == meta || (own.content_hash.is_none() && *own == SegmentMeta { content_hash: None, ..meta.clone() })
+    }
+
+    /// Its entry for a manifest. A segment of format 1 gains its content hash here, unless it is damaged.
+    pub(crate) fn meta_to_store(&self) -> SegmentMeta {
+        let hash_if_sound = || -> Result<u64> {
+            self.index()?.verify_checksums()?;
+            Ok(content_hash(self.disk_files()?.0.bytes()?))
+        };
+        SegmentMeta { content_hash: self.meta().content_hash.or_else(|| hash_if_sound().ok()), ..self.meta().clone() }
+    }
+
+    /// Whether a rewrite would store the same columns, under the same names and types, in the same format.
+    pub(crate) fn is_up_to_date(&self, schema: &TableSchema) -> Result<bool> {
+        let stored = self.index()?.columns().iter().map(|column| (column.id, &column.name, &column.ty));
+        let today = schema.definition().columns.iter().map(|column| (column.id, &column.name, &column.ty));
+        Ok(self.meta().format == FORMAT_VERSION && stored.eq(today))
+    }
+
+    /// About how much memory one of its rows takes.
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.meta().memory_bytes as usize / self.meta().rows.max(1) as usize
+    }
+
     /// The rows that are still their key's last event, as far as is known.
     pub(crate) fn open_rows(&self) -> u32 {
         self.meta().rows.saturating_sub(self.closed_rows())
@@ -107,8 +135,15 @@ impl Segment {
     #[inline]
     pub(crate) fn index(&self) -> Result<&Index> {
         get_or_try_init(&self.files.index, || {
-            let (file, meta) = (self.disk_files()?.0, self.meta());
-            Ok(Index::open(file.path(), file.bytes()?.clone(), meta.id, meta.rows)?)
+            let (file, _) = self.disk_files()?;
+            let meta = self.meta();
+            let index = Index::open(file.path(), file.bytes()?.clone(), meta.id, meta.rows)?;
+            if meta.content_hash.is_some_and(|hash| file.bytes().is_ok_and(|bytes| hash != content_hash(bytes))) {
+                return Err(
+                    lalian_format::Error::damaged(&file.path(), "it is not the file that this table wrote").into()
+                );
+            }
+            Ok(index)
         })
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use lalian_format::segment::{self, Layout, SegmentMeta, StoredRows};
 use lalian_format::{FileId, RowsetId};
 
-use super::directory::{Drafts, FileName};
+use super::directory::Drafts;
+use super::file_name::FileName;
 use super::shared::Shared;
 use crate::runtime::budget::Size;
 use crate::runtime::pipeline::Queue;
@@ -17,6 +18,10 @@ struct Task {
     parts: Vec<StoredRows>,
     layout: Layout,
 }
+
+/// Names one of the rowsets of a sink.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LaneId(usize);
 
 /// One rowset in the making.
 struct Lane {
@@ -37,7 +42,8 @@ pub(crate) struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub(crate) fn new(shared: &'a Shared, schema: &TableSchema, drafts: &Arc<Drafts>) -> Self {
-        let (schema, drafts) = (schema.clone(), drafts.clone());
+        let schema = schema.clone();
+        let drafts = drafts.clone();
         let queue = Queue::new(shared.budget.threads, move |task: Task| {
             let encoded = segment::encode(task.id, task.rowset, schema.definition(), &task.parts, task.layout)?;
             drop(task.parts);
@@ -50,39 +56,45 @@ impl<'a> Sink<'a> {
         Self { shared, lanes: Vec::new(), queue, written: Vec::new() }
     }
 
-    /// Begins a rowset whose segments stay within `limit`. Rowsets are numbered from 0.
-    pub(crate) fn add_rowset(&mut self, limit: Size, layout: Option<Layout>) {
+    /// Begins a rowset whose segments stay within `limit`.
+    pub(crate) fn add_rowset(&mut self, limit: Size, layout: Option<Layout>) -> LaneId {
         let rowset = RowsetId(self.shared.new_file_id().0);
         self.lanes.push(Lane { rowset, limit, parts: Vec::new(), size: Size::default(), layout });
+        LaneId(self.lanes.len() - 1)
     }
 
     /// Adds rows that follow those already in the rowset.
-    pub(crate) fn push(&mut self, rowset: usize, rows: StoredRows) -> Result<()> {
-        let (count, mut start) = (rows.stamps.len(), 0);
+    pub(crate) fn push(&mut self, lane_id: LaneId, rows: StoredRows) -> Result<()> {
+        let count = rows.stamps.len();
         let row_bytes = rows.memory_bytes().div_ceil(count.max(1));
+        let mut start = 0;
         while start < count {
-            let lane = &mut self.lanes[rowset];
+            let lane = &mut self.lanes[lane_id.0];
             let room = (lane.limit.rows - lane.size.rows).min((lane.limit.bytes - lane.size.bytes).div_ceil(row_bytes));
+            debug_assert!(room > 0, "a full segment is cut at once");
             let len = room.min(count - start);
-            lane.size = Size { rows: lane.size.rows + len, bytes: lane.size.bytes + len * row_bytes };
+            lane.size.rows += len;
+            lane.size.bytes += len * row_bytes;
             if len == count {
+                // The usual case, which saves a copy of the stamps.
                 lane.parts.push(rows);
-                return if len == room { self.cut(rowset) } else { Ok(()) };
+                return if len == room { self.cut(lane_id) } else { Ok(()) };
             }
             lane.parts.push(rows.slice(start, len));
             start += len;
             if len == room {
-                self.cut(rowset)?;
+                self.cut(lane_id)?;
             }
         }
         Ok(())
     }
 
-    fn cut(&mut self, rowset: usize) -> Result<()> {
-        let lane = &mut self.lanes[rowset];
+    fn cut(&mut self, lane_id: LaneId) -> Result<()> {
+        let lane = &mut self.lanes[lane_id.0];
         if lane.parts.is_empty() {
             return Ok(());
         }
+        // The first segment decides for the rowset: if it is not even half full, the rowset is a small delta.
         let is_small = std::mem::take(&mut lane.size).share_of(lane.limit) < 0.5;
         let layout = *lane.layout.get_or_insert(if is_small { Layout::Light } else { Layout::Dense });
         let task =
@@ -96,7 +108,7 @@ impl<'a> Sink<'a> {
 
     /// The segments, which are durable.
     pub(crate) fn finish(mut self) -> Result<Vec<SegmentMeta>> {
-        (0..self.lanes.len()).try_for_each(|rowset| self.cut(rowset))?;
+        (0..self.lanes.len()).try_for_each(|lane| self.cut(LaneId(lane)))?;
         while let Some(meta) = self.queue.take() {
             self.written.push(meta?);
         }

@@ -6,17 +6,20 @@ use std::sync::{Arc, OnceLock};
 
 use lalian_format::commits::CommitRecord;
 use lalian_format::log::{FIRST_OFFSET, LogId, Record};
-use lalian_format::manifest::{Checkpoint, Retention, SmallCommit};
+use lalian_format::manifest::{Checkpoint, Identity, PurgedKeys, Retention, SmallCommit};
 use lalian_format::marks::{Marks, NewMarks};
 use lalian_format::segment::SegmentMeta;
 use lalian_format::{FileId, Position, Version};
 
-use super::directory::{Directory, FileName};
+use super::directory::Directory;
+use super::file_name::FileName;
 use super::ledger::Ledger;
 use super::memtable::Memtable;
 use super::segment::Segment;
+use crate::fs::fork::Process;
+use crate::runtime::budget::Budget;
 use crate::runtime::lazy::get_or_try_init;
-use crate::{Error, Operation, Result, TableSchema};
+use crate::{Error, Result, TableSchema};
 
 /// The part of a state that a small commit leaves alone.
 #[derive(Debug, Clone)]
@@ -24,9 +27,12 @@ pub(crate) struct Base {
     /// The directory as messages name it.
     pub(crate) root: Arc<std::path::Path>,
     pub(crate) anchor: Arc<std::path::Path>,
-    pub(crate) table_id: u64,
+    /// Its memtables and caches have mutexes, which a forked child may find locked for ever.
+    pub(crate) process: Process,
+    pub(crate) identity: Identity,
     pub(crate) schema: TableSchema,
     pub(crate) retention: Retention,
+    pub(crate) purged: PurgedKeys,
     /// The current segments and then the history segments, each by rowset, newest first, and then in key order.
     pub(crate) segments: Vec<Segment>,
     /// Where in `segments` each current rowset lies.
@@ -34,6 +40,8 @@ pub(crate) struct Base {
     pub(crate) history: Vec<Range<usize>>,
     /// A read at this version or later needs no history segment.
     pub(crate) last_history_end: Version,
+    /// About how much memory a row takes, in the segment whose rows are largest.
+    pub(crate) most_row_bytes: usize,
     pub(crate) ledger: Arc<Ledger>,
     /// The small commits that are in no segment yet, oldest first. There is always one, and new commits go to the last.
     pub(crate) memtables: Vec<Arc<Memtable>>,
@@ -87,14 +95,20 @@ impl Base {
         self.memtables.iter().map(|memtable| memtable.memory_bytes()).sum()
     }
 
-    /// About how much memory a row takes, in the segment whose rows are largest.
-    pub(crate) fn most_row_bytes(&self) -> usize {
-        let row_bytes = |segment: &Segment| segment.meta().memory_bytes as usize / segment.meta().rows.max(1) as usize;
-        self.segments.iter().map(row_bytes).max().unwrap_or(0)
+    /// `budget`, with a single thread if rows are so large that several tasks in flight would overrun it.
+    #[inline]
+    pub(crate) fn budget_for_rows(&self, budget: Budget) -> Budget {
+        if self.most_row_bytes > 2 * budget.slice.bytes { Budget { threads: 1, ..budget } } else { budget }
     }
 
     pub(crate) fn current_segments(&self) -> &[Segment] {
         &self.segments[..self.current.last().map_or(0, |rowset| rowset.end)]
+    }
+
+    /// Whether a purge keeps out an event of the encoded `key` at `position`.
+    #[inline]
+    pub(crate) fn keeps_out(&self, key: &[u8], position: Position) -> bool {
+        !self.purged.is_empty() && self.purged.out_through(&self.identity.secret, key) >= Some(position)
     }
 
     /// The first rollback that made `version` void.
@@ -119,14 +133,7 @@ impl Base {
             let first = void.map_or(Version(0), |void| void.rollback);
             match void {
                 Some(void) if self.ledger.time(first)? > time => last = void.target,
-                _ => {
-                    let (mut low, mut high) = (first.0, last.0);
-                    while low < high {
-                        let middle = low.midpoint(high + 1);
-                        if self.ledger.time(Version(middle))? <= time { low = middle } else { high = middle - 1 }
-                    }
-                    return Ok(Version(low));
-                }
+                _ => return self.ledger.last_by(time, first..=last),
             }
         }
     }
@@ -143,6 +150,7 @@ impl Base {
         }
         let history = &self.segments[self.current_segments().len()..];
         self.last_history_end = history.iter().map(|segment| segment.meta().ends.max).max().unwrap_or_default();
+        self.most_row_bytes = self.segments.iter().map(Segment::row_bytes).max().unwrap_or(0);
         self.pinned = OnceLock::new();
     }
 
@@ -192,9 +200,10 @@ impl State {
         segments: Vec<(SegmentMeta, Marks)>,
         known: Option<&State>,
     ) -> Result<Self> {
+        let known_ledger = known.map(|state| &*state.ledger);
         let known: HashMap<_, _> = known.iter().flat_map(|state| &state.segments).map(|s| (s.meta().id, s)).collect();
         let segments = segments.into_iter().map(|(meta, marks)| {
-            let same = known.get(&meta.id).filter(|segment| *segment.meta() == meta);
+            let same = known.get(&meta.id).filter(|segment| segment.is_named_by(&meta));
             let mut segment = same.map_or_else(|| Segment::new(directory, meta), |&segment| segment.clone());
             segment.marks = Arc::new(marks);
             segment
@@ -206,14 +215,17 @@ impl State {
             memtables: vec![memtable],
             root: directory.root.clone(),
             anchor: directory.anchor.clone(),
-            table_id: checkpoint.table_id,
+            process: directory.process,
+            identity: checkpoint.identity,
+            purged: checkpoint.purged,
             schema: TableSchema::new(checkpoint.definition)?,
             retention: checkpoint.retention,
             segments: segments.collect(),
             current: Vec::new(),
             history: Vec::new(),
             last_history_end: Version(0),
-            ledger: Ledger::new(directory, &checkpoint.commit_lists, checkpoint.version),
+            most_row_bytes: 0,
+            ledger: Ledger::new(directory, &checkpoint.commit_lists, checkpoint.version, known_ledger),
             next_file: checkpoint.next_file,
             pinned: OnceLock::new(),
         };
@@ -236,6 +248,11 @@ impl State {
 
     pub(crate) fn stored_rows(&self) -> u64 {
         self.segments.iter().map(|segment| u64::from(segment.meta().rows)).sum::<u64>() + self.unflushed_rows()
+    }
+
+    /// A backup is another table, and so is a copy in another folder, since either may have gone its own way.
+    pub(crate) fn is_of_same_table(&self, other: &Self) -> bool {
+        self.identity.lineage == other.identity.lineage && self.anchor == other.anchor
     }
 
     /// Whether this is further along the table's life than `other`.
@@ -264,13 +281,12 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn labelled(&self, label: &str) -> Result<Option<CommitRecord>> {
-        // A rollback undoes no alteration, expiry or purge, and so does not free their labels.
-        let stands = |commit: &CommitRecord| {
-            matches!(commit.operation, Operation::Alter | Operation::Expire | Operation::Purge)
-                || self.stands(commit.version, self.version)
-        };
-        Ok(self.ledger.labelled(label)?.into_iter().find(stands))
+    /// The commits that hold `label`, oldest first.
+    pub(crate) fn labelled(&self, label: &str) -> Result<Vec<CommitRecord>> {
+        let mut commits = self.ledger.labelled(label)?;
+        commits.retain(|commit| commit.version <= self.version);
+        commits.retain(|commit| !commit.operation.can_be_rolled_back() || self.stands(commit.version, self.version));
+        Ok(commits)
     }
 
     pub(crate) fn files(&self) -> HashSet<FileName> {

@@ -1,5 +1,6 @@
 //! The writes of a store.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use lalian_format::key::put_bytes;
 
 use super::point::{self, KEY, VALUE};
 use crate::limits::{MAX_BATCH_BYTES, MAX_KEY_BYTES, MAX_VALUE_BYTES};
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 use crate::write::load::load;
 use crate::{ColumnType, Commit, Error, Operation, Result, Rows, TableSchema, WriteOptions};
 
@@ -87,21 +88,40 @@ fn check(schema: &TableSchema, writes: &[Write]) -> Result<usize> {
     }
 }
 
+fn operation_of(writes: &[Write]) -> Operation {
+    let only_deletes = !writes.is_empty() && writes.iter().all(|(_, value)| value.is_none());
+    if only_deletes { Operation::Delete } else { Operation::Upsert }
+}
+
+fn options_for<'a>(writes: &[Write], options: &'a WriteOptions) -> Cow<'a, WriteOptions> {
+    options.for_work(|work| {
+        for &(key, value) in writes {
+            put_cell(Some(key), work);
+            put_cell(value, work);
+        }
+    })
+}
+
+pub(super) fn repeated_commit(turn: &Turn, writes: &[Write], options: &WriteOptions) -> Result<Option<Commit>> {
+    options_for(writes, options).repeated_commit(turn.state(), operation_of(writes))
+}
+
 /// `writes` are by key, and then in the order given.
 pub(super) fn commit(turn: &mut Turn, writes: &[Write], options: &WriteOptions) -> Result<Commit> {
     let state = turn.state();
-    if let Some(earlier) = options.repeated_commit(state)? {
+    let operation = operation_of(writes);
+    let options = &*options_for(writes, options);
+    if let Some(earlier) = options.repeated_commit(state, operation)? {
         return Ok(earlier);
     }
     let bytes = check(&state.schema, writes)?;
-    let only_deletes = !writes.is_empty() && writes.iter().all(|write| write.1.is_none());
-    let operation = if only_deletes { Operation::Delete } else { Operation::Upsert };
     if !turn.takes_small_commits() || !state.schema.definition().checks.is_empty() {
         let rows = to_rows(&state.schema, writes);
         return load(turn, operation, &mut [rows].into_iter(), options);
     }
     let mut commit = options.record(state, operation)?;
-    let (counts, mut rows) = (&mut commit.counts, Vec::with_capacity(bytes + 12 * writes.len()));
+    let counts = &mut commit.counts;
+    let mut rows = Vec::with_capacity(bytes + 12 * writes.len());
     let mut scratch = Vec::with_capacity(bytes.min(4096) + 16);
     counts.rows = writes.len() as u64;
     for same_key in writes.chunk_by(|a, b| a.0 == b.0) {
@@ -109,6 +129,10 @@ pub(super) fn commit(turn: &mut Turn, writes: &[Write], options: &WriteOptions) 
         counts.duplicates += same_key.len() as u64 - 1;
         scratch.clear();
         put_bytes(key, &mut scratch);
+        if state.keeps_out(&scratch, commit.time) {
+            counts.purged += 1;
+            continue;
+        }
         match (point::holds(state, &scratch, value)?, value) {
             (Some(true), _) | (None, None) => {
                 counts.unchanged += 1;

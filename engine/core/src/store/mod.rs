@@ -114,20 +114,22 @@ impl Store {
 
     /// Sets the value of `key`. [`Commit::changed`] says whether it had another before.
     pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Commit> {
-        self.table
-            .handle
-            .write(|turn| batch::commit(turn, &[(key.as_ref(), Some(value.as_ref()))], &WriteOptions::new()))
+        self.commit(&[(key.as_ref(), Some(value.as_ref()))], &WriteOptions::new())
     }
 
     /// Ends the value of `key`, whose history stays. [`Commit::changed`] says whether it had one.
     pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<Commit> {
-        self.table.handle.write(|turn| batch::commit(turn, &[(key.as_ref(), None)], &WriteOptions::new()))
+        self.commit(&[(key.as_ref(), None)], &WriteOptions::new())
     }
 
     /// Applies all of `batch` in one commit. `options` give it a time, a label, or text such as who and why.
     pub fn write(&self, batch: &Batch, options: &WriteOptions) -> Result<Commit> {
-        let writes = batch.writes();
-        self.table.handle.write(|turn| batch::commit(turn, &writes, options))
+        self.commit(&batch.writes(), options)
+    }
+
+    #[inline]
+    fn commit(&self, writes: &[batch::Write], options: &WriteOptions) -> Result<Commit> {
+        self.table.in_turn(options, |turn| batch::commit(turn, writes, options))
     }
 
     /// Sets the value of `key` to `new` only if it is `expected` now. `None` stands for no value.
@@ -137,11 +139,13 @@ impl Store {
         expected: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<Result<Commit, Mismatch>> {
-        self.table.handle.write(|turn| match StoreSnapshot::of_turn(turn)?.get(&key)? {
-            current if current.as_deref() == expected => {
-                batch::commit(turn, &[(key.as_ref(), new)], &WriteOptions::new()).map(Ok)
+        let options = WriteOptions::new();
+        self.table.in_turn(&options, |turn| {
+            let current = StoreSnapshot::of_turn(turn)?.get(&key)?;
+            if current.as_deref() != expected {
+                return Ok(Err(Mismatch { current }));
             }
-            current => Ok(Err(Mismatch { current })),
+            batch::commit(turn, &[(key.as_ref(), new)], &options).map(Ok)
         })
     }
 
@@ -151,9 +155,9 @@ impl Store {
     }
 
     /// A feed of the commits after `version`, in order and with no gap, whichever process makes them.
-    /// It fails if they have expired.
+    /// It fails if they have expired, and ends at [`Store::close`].
     pub fn watch(&self, version: u64) -> Result<Watch> {
-        Watch::new(self.table.handle.shared.clone(), version)
+        Watch::new(self.table.shared()?.clone(), version)
     }
 
     /// Erases `key` from the present, from all history and from every file. See [`Table::purge`].

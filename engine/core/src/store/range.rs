@@ -68,6 +68,7 @@ impl Entries {
     /// The key at which the next step ends: the nearest that any source has a step's length away.
     fn step_end(&self, unread: &KeyRange, from_end: bool) -> Result<Option<Vec<u8>>> {
         let state = &self.snapshot.table.state;
+        state.process.check()?;
         let unflushed =
             state.memtables.iter().filter_map(|memtable| memtable.nth_key(unread, self.step_rows as usize, from_end));
         let mut ends: Vec<Vec<u8>> = unflushed.map(Vec::from).collect();

@@ -7,7 +7,7 @@ use super::point::{self, VALUE};
 use super::range::{self, Entries};
 use crate::events::timeline::{Sight, Timelines};
 use crate::storage::memtable::Keys;
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 use crate::values::text::system_time;
 use crate::{Commit, Result, Snapshot, Value};
 
@@ -63,6 +63,7 @@ impl StoreSnapshot {
 
     /// The value of `key`.
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        self.table.state.process.check()?;
         point::get(&self.table.state, self.sight, &point::encode_key(key.as_ref()))
     }
 
@@ -85,7 +86,7 @@ impl StoreSnapshot {
         let revisions = intervals.iter().map(|interval| {
             Ok(Revision {
                 value: point::bytes_of(&base, &interval.event, VALUE)?,
-                valid_from: system_time(interval.start().0),
+                valid_from: system_time(interval.start.0),
                 valid_to: interval.end.map(|end| system_time(end.0)),
                 deleted: interval.ends_in_delete,
                 commit: self.table.commit(interval.version.0)?,

@@ -93,9 +93,9 @@ impl Transaction {
     /// Commits the writes, with a time, a label, or text such as who and why.
     pub fn commit_with(self, options: &WriteOptions) -> Result<Commit> {
         let writes: Vec<Write> = self.writes.iter().map(|(key, value)| (key.as_slice(), value.as_deref())).collect();
-        self.store.table.handle.write(|turn| {
+        self.store.table.in_turn(options, |turn| {
             let now = StoreSnapshot::of_turn(turn)?;
-            if now.version() != self.snapshot.version() && options.repeated_commit(turn.state())?.is_none() {
+            if now.version() != self.snapshot.version() && batch::repeated_commit(turn, &writes, options)?.is_none() {
                 self.check_reads(&now)?;
             }
             batch::commit(turn, &writes, options)

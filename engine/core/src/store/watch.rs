@@ -7,7 +7,7 @@ use crate::read::changes::Change as StoredChange;
 use crate::runtime::pipeline;
 use crate::storage::shared::Shared;
 use crate::storage::state::Base;
-use crate::{Commit, Result, Snapshot};
+use crate::{Commit, ErrorKind, Operation, Result, Snapshot};
 
 /// How one commit changed one key.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,16 +29,20 @@ pub struct Changes {
     pub commit: Commit,
     /// Its changes.
     pub changes: Vec<Change>,
+    /// Whether the commit was a purge. It does not say of which keys, so a copy must drop those that the store lacks.
+    pub purged: bool,
 }
 
 type Feed = Peekable<Box<dyn Iterator<Item = Result<(u64, Change)>> + Send>>;
 
-/// A feed of commits. As an iterator it waits for the next one, and never ends.
+/// A feed of commits. As an iterator it waits for the next one, and ends only when the store is closed.
 ///
 /// After an error it stays where it was, so that nothing is skipped. It does not keep the store's lock.
 #[must_use]
 pub struct Watch {
     shared: Arc<Shared>,
+    /// How often the store had been closed when the watch began.
+    closings: u64,
     delivered: u64,
     /// The changes up to the version of the snapshot.
     backlog: Option<(Snapshot, Feed)>,
@@ -54,15 +58,19 @@ fn read_change(base: &Base, change: &StoredChange) -> Result<(u64, Change)> {
 impl Watch {
     pub(super) fn new(shared: Arc<Shared>, version: u64) -> Result<Self> {
         Snapshot::new(shared.latest()?, shared.budget).at_version(version)?;
-        Ok(Self { shared, delivered: version, backlog: None })
+        Ok(Self { closings: shared.closings(), shared, delivered: version, backlog: None })
     }
 
     /// The next commit, or `None` if there is none within `timeout`.
+    /// After the last commit before [`Store::close`](crate::Store::close), it fails with [`ErrorKind::Closed`].
     pub fn next_within(&mut self, timeout: Duration) -> Result<Option<Changes>> {
+        self.shared.directory.process.check()?;
         let (snapshot, mut feed) = match self.backlog.take() {
             Some(backlog) => backlog,
             None => {
-                let Some(state) = self.shared.wait_for(self.delivered, timeout)? else { return Ok(None) };
+                let Some(state) = self.shared.wait_for(self.delivered, timeout, self.closings)? else {
+                    return Ok(None);
+                };
                 point::check_shape(&state.schema)?;
                 let snapshot = Snapshot::new(state, self.shared.budget);
                 let read = |base: &Base, changes: Vec<StoredChange>| {
@@ -79,7 +87,7 @@ impl Watch {
         }
         let commit = snapshot.commit(version)?;
         (self.delivered, self.backlog) = (version, (version < snapshot.version()).then_some((snapshot, feed)));
-        Ok(Some(Changes { commit, changes }))
+        Ok(Some(Changes { purged: commit.operation() == Operation::Purge, commit, changes }))
     }
 }
 
@@ -87,7 +95,10 @@ impl Iterator for Watch {
     type Item = Result<Changes>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_within(Duration::MAX).transpose()
+        match self.next_within(Duration::MAX) {
+            Err(error) if error.kind() == ErrorKind::Closed => None,
+            next => next.transpose(),
+        }
     }
 }
 

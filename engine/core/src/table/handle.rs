@@ -1,7 +1,7 @@
 //! The life of an open table: its turns to write, its background threads, and its closing.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,9 +10,10 @@ use crate::Result;
 use crate::compaction::background::Background;
 use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush, flush_in_turn, full_memtable_bytes};
 use crate::compaction::{compact_once, policy};
+use crate::runtime::lazy::get_or_try_init;
 use crate::storage::shared::Shared;
 use crate::storage::state::State;
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 
 /// What each rowset beyond the limit adds to the wait of a writer that makes another, unless a compaction ends sooner.
 const PAUSE_PER_EXCESS_ROWSET: Duration = Duration::from_millis(50);
@@ -29,6 +30,9 @@ struct Threads {
 pub(crate) struct Handle {
     pub(crate) shared: Arc<Shared>,
     threads: Mutex<Threads>,
+    /// What a forked child uses in place of this.
+    after_fork: OnceLock<Arc<Handle>>,
+    pub(super) is_shard: OnceLock<bool>,
 }
 
 fn memtable_is_full(shared: &Shared, state: &State) -> bool {
@@ -40,12 +44,27 @@ fn memtable_is_full(shared: &Shared, state: &State) -> bool {
 
 impl Handle {
     pub(crate) fn new(shared: Shared) -> Arc<Self> {
-        Arc::new(Self { shared: Arc::new(shared), threads: Mutex::default() })
+        Arc::new(Self {
+            shared: Arc::new(shared),
+            threads: Mutex::default(),
+            after_fork: OnceLock::new(),
+            is_shard: OnceLock::new(),
+        })
+    }
+
+    /// This handle, or in a forked child one of its own: the lock, the threads and the place in the log are the parent's.
+    #[inline]
+    pub(crate) fn in_this_process(&self) -> Result<&Self> {
+        if self.shared.directory.process.is_current() {
+            return Ok(self);
+        }
+        get_or_try_init(&self.after_fork, || self.shared.reopen().map(Self::new))?.in_this_process()
     }
 
     /// Runs `write` in its turn, makes its commit durable and visible, and has the background look for work.
     pub(crate) fn write<T>(&self, write: impl FnOnce(&mut Turn) -> Result<T>) -> Result<T> {
-        let (shared, options) = (&*self.shared, &self.shared.options);
+        let shared = &*self.shared;
+        let options = &shared.options;
         self.take_failure()?;
         let mut turn = shared.lock()?;
         let before = turn.state().base.clone();
@@ -53,13 +72,19 @@ impl Handle {
         if !options.background && full_memtables > 0 {
             flush_in_turn(&mut turn)?;
         } else if full_memtables >= MOST_MEMTABLES {
+            // A flush takes its own mutex before the turn.
             drop(turn);
             flush(shared)?;
             turn = shared.lock()?;
         }
         let outcome = write(&mut turn)?;
+
+        // The turn ends before the sync, so that other threads can add their commits to it.
         let logged = turn.release();
-        logged.publish(shared, options.durable)?;
+        if options.durable {
+            logged.sync()?;
+        }
+        shared.publish(&logged.state);
         if options.background && memtable_is_full(shared, &logged.state) {
             self.wake_flusher();
         }
@@ -72,7 +97,8 @@ impl Handle {
     /// Runs `write` while no flush or compaction is under way. It must leave no small commit unpublished.
     pub(crate) fn write_alone<T>(&self, write: impl FnOnce(&mut Turn) -> Result<T>) -> Result<T> {
         self.take_failure()?;
-        let _alone = (self.shared.compacting.lock(), self.shared.flushing.lock());
+        let _no_compaction = self.shared.compacting.lock();
+        let _no_flush = self.shared.flushing.lock();
         write(&mut self.shared.lock()?)
     }
 
@@ -94,7 +120,8 @@ impl Handle {
     fn compactor<'a>(&self, threads: &'a mut Threads) -> Option<&'a Background> {
         if threads.compactor.is_none() {
             let shared = self.shared.clone();
-            let step = move |stop: &AtomicBool| compact_once(&shared, |base| policy::due(base, shared.budget), stop);
+            let step =
+                move |stop: &AtomicBool| compact_once(&shared, |base| Ok(policy::due(base, shared.budget)), stop);
             threads.compactor = Background::start("compaction", step).ok();
         }
         threads.compactor.as_ref()
@@ -103,13 +130,14 @@ impl Handle {
     fn wake_flusher(&self) {
         let mut threads = self.threads.lock();
         if threads.flusher.is_none() {
-            let (shared, compactor) = (self.shared.clone(), self.compactor(&mut threads).map(Background::waker));
+            let shared = self.shared.clone();
+            let compactor = self.compactor(&mut threads).map(Background::waker);
             let step = move |_: &AtomicBool| {
-                let flushed = memtable_is_full(&shared, &shared.lock()?.release().state) && flush(&shared)?;
-                compactor
-                    .iter()
-                    .filter(|_| flushed)
-                    .for_each(|compactor| compactor.wake_and_wait(back_pressure(&shared)));
+                let tip = shared.lock()?.release().state;
+                let flushed = memtable_is_full(&shared, &tip) && flush(&shared)?;
+                if flushed && let Some(compactor) = &compactor {
+                    compactor.wake_and_wait(back_pressure(&shared));
+                }
                 Ok(flushed)
             };
             threads.flusher = Background::start("flush", step).ok();
@@ -117,14 +145,31 @@ impl Handle {
         threads.flusher.iter().for_each(Background::wake);
     }
 
+    /// Closes the handle, and ends the waits of those who watch through it.
     pub(crate) fn close(&self) -> Result<()> {
+        if !self.shared.directory.process.is_current() {
+            return self.after_fork.get().map_or(Ok(()), |own| own.close());
+        }
+        let released = self.release();
+        self.shared.end_waits();
+        released
+    }
+
+    /// Stops the threads and lets go of the lock. Each step is taken even if an earlier one failed.
+    fn release(&self) -> Result<()> {
         let Threads { compactor, flusher } = std::mem::take(&mut *self.threads.lock());
+        // The flusher may be waiting for the compactor, which is therefore told first.
         compactor.iter().for_each(Background::ask_to_stop);
-        let stopped = [flusher, compactor].map(|thread| thread.map_or(Ok(()), Background::stop));
-        let has_much_to_replay =
-            self.shared.holds_lock() && self.shared.published().unflushed_bytes() > MOST_BYTES_LEFT_UNFLUSHED;
-        let flushed = if has_much_to_replay { flush(&self.shared).map(drop) } else { Ok(()) };
-        stopped.into_iter().chain([flushed, self.shared.unlock()]).collect()
+        let flusher_stopped = flusher.map_or(Ok(()), Background::stop);
+        let compactor_stopped = compactor.map_or(Ok(()), Background::stop);
+        let will_be_replayed = self.shared.holds_lock() && !self.shared.is_rehearsal();
+        let flushed = if will_be_replayed && self.shared.published().unflushed_bytes() > MOST_BYTES_LEFT_UNFLUSHED {
+            flush(&self.shared).map(drop)
+        } else {
+            Ok(())
+        };
+        let unlocked = self.shared.unlock();
+        flusher_stopped.and(compactor_stopped).and(flushed).and(unlocked)
     }
 }
 
@@ -134,6 +179,11 @@ fn back_pressure(shared: &Shared) -> Duration {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let _ = self.close();
+        if self.shared.directory.process.is_current() {
+            let _ = self.release();
+        } else {
+            // All of it is the parent's, down to a rehearsal's folder.
+            std::mem::forget((self.shared.clone(), std::mem::take(self.threads.get_mut())));
+        }
     }
 }

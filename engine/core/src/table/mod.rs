@@ -13,23 +13,27 @@ use arrow_array::RecordBatch;
 use lalian_format::Version;
 
 pub use self::info::Storage;
+use self::open::is_shard;
+pub use self::open::is_table;
 use crate::compaction::flush::{MOST_BYTES_LEFT_UNFLUSHED, flush};
 use crate::compaction::{compact_once, policy};
+use crate::storage::recover;
 use crate::storage::shared::Shared;
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 use crate::table::handle::Handle;
-use crate::upkeep::{alter, forget, rollback, verify};
+use crate::upkeep::{alter, expire, purge, restore, rollback, verify};
 use crate::write::import;
 use crate::write::load::load;
 use crate::{
-    Alteration, Commit, ImportOptions, IntoRows, Operation, Options, Result, ScanOptions, Snapshot, TableSchema,
-    TableSpec, Value, Verification, WriteOptions,
+    Alteration, Commit, Error, ImportOptions, IntoRows, Operation, Options, Result, Snapshot, TableSchema, TableSpec,
+    Value, Verification, WriteOptions,
 };
 
 /// A handle to a table: a directory of rows with a primary key, and every version that they ever had.
 ///
 /// Any number of processes can read a table. The first write through a handle takes the table's lock, and holds it
-/// until the handle closes. Clones share one handle, and can be used from any thread.
+/// until the handle closes. Clones share one handle, and can be used from any thread. In a forked child the handle opens
+/// the table anew, as another process would.
 ///
 /// Every write is one atomic, durable commit. A write that fails changes nothing, with one exception: after an
 /// [`ErrorKind::Io`](crate::ErrorKind::Io) at the commit point it may have landed, and the handle refuses further
@@ -58,28 +62,67 @@ impl Table {
         Ok(Self { handle: Handle::new(Shared::create(path, &schema, options)?) })
     }
 
-    pub(crate) fn shared(&self) -> &Shared {
-        &self.handle.shared
+    #[inline]
+    pub(crate) fn shared(&self) -> Result<&Arc<Shared>> {
+        Ok(&self.handle.in_this_process()?.shared)
     }
 
     /// The table's directory.
     pub fn path(&self) -> &Path {
-        &self.shared().directory.root
+        &self.handle.shared.directory.root
     }
 
     /// The table's columns and settings now.
     pub fn schema(&self) -> Result<TableSchema> {
-        Ok(self.shared().latest()?.schema.clone())
+        Ok(self.shared()?.latest()?.schema.clone())
     }
 
     /// The table as it is now, with whatever other processes have committed. This never waits for a writer.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot::new(self.shared().pinned()?, self.shared().budget))
+        let shared = self.shared()?;
+        Ok(Snapshot::new(shared.pinned()?, shared.budget))
     }
 
     /// Waits for a commit after `version`, by any thread or process. `None` means that `timeout` came first.
+    /// [`Table::close`] ends the wait with an [`ErrorKind::Closed`](crate::ErrorKind::Closed).
     pub fn wait_for_commit(&self, version: u64, timeout: Duration) -> Result<Option<Snapshot>> {
-        Ok(self.shared().wait_for(version, timeout)?.map(|state| Snapshot::new(state, self.shared().budget)))
+        let shared = self.shared()?;
+        let state = shared.wait_for(version, timeout, shared.closings())?;
+        Ok(state.map(|state| Snapshot::new(state, shared.budget)))
+    }
+
+    /// Takes the table's lock now, and not at the first write. No other handle commits until this one closes, so a
+    /// write can build on a snapshot that is taken after this.
+    pub fn lock(&self) -> Result<()> {
+        self.shared()?.lock().map(drop)
+    }
+
+    /// Runs `write` with the handle that `options` call for.
+    #[inline]
+    fn with_handle<T>(&self, options: &WriteOptions, write: impl FnOnce(&Handle) -> Result<T>) -> Result<T> {
+        let handle = self.handle.in_this_process()?;
+        // Taking the lock would clear up after the last writer, and a dry run touches no file.
+        if options.dry_run && !handle.shared.holds_lock() {
+            return write(&Handle::new(handle.shared.rehearsal()?));
+        }
+        write(handle)
+    }
+
+    #[inline]
+    pub(crate) fn in_turn<T>(&self, options: &WriteOptions, write: impl FnOnce(&mut Turn) -> Result<T>) -> Result<T> {
+        self.with_handle(options, |handle| handle.write(write))
+    }
+
+    /// A job rolls each shard back to its last record, and so would undo a write of anyone else.
+    fn check_is_no_shard(&self, options: &WriteOptions) -> Result<()> {
+        let shared = self.shared()?;
+        if options.is_sharded_job || !*self.handle.is_shard.get_or_init(|| is_shard(&shared.directory.anchor)) {
+            return Ok(());
+        }
+        let path = self.path().display();
+        Err(Error::invalid(format_args!(
+            "{path} is a shard, and the next job would undo this: write to the sharded table"
+        )))
     }
 
     fn load(
@@ -88,11 +131,8 @@ impl Table {
         rows: impl IntoIterator<Item: IntoRows>,
         options: &WriteOptions,
     ) -> Result<Commit> {
-        self.write(options, |turn| load(turn, operation, &mut rows.into_iter().map(IntoRows::into_rows), options))
-    }
-
-    fn write(&self, options: &WriteOptions, write: impl FnOnce(&mut Turn) -> Result<Commit>) -> Result<Commit> {
-        self.handle.write(|turn| options.repeated_commit(turn.state())?.map_or_else(|| write(turn), Ok))
+        self.check_is_no_shard(options)?;
+        self.in_turn(options, |turn| load(turn, operation, &mut rows.into_iter().map(IntoRows::into_rows), options))
     }
 
     /// Inserts and updates rows. The last row for a key wins, and one that is identical to the stored row is no change.
@@ -112,7 +152,7 @@ impl Table {
     /// let options = lalian::WriteOptions::new().at("2024-03-01").label("march");
     /// let commit = table.sync([cities(&[(2, "Lima"), (3, "Cairo")])], &options)?;
     /// assert_eq!([commit.inserted(), commit.deleted(), commit.unchanged()], [Some(1); 3]);
-    /// assert!(table.sync([cities(&[])], &options)?.skipped());
+    /// assert!(table.sync([cities(&[(3, "Cairo"), (2, "Lima")])], &options)?.skipped());
     /// # Ok(()) }
     /// ```
     pub fn sync(&self, rows: impl IntoIterator<Item: IntoRows>, options: &WriteOptions) -> Result<Commit> {
@@ -131,9 +171,12 @@ impl Table {
         key: impl IntoIterator<Item = impl Into<Value>>,
         options: &WriteOptions,
     ) -> Result<Commit> {
+        self.delete([self.batch_of_key(key)?], options)
+    }
+
+    fn batch_of_key(&self, key: impl IntoIterator<Item = impl Into<Value>>) -> Result<RecordBatch> {
         let schema = self.schema()?;
-        let keys = RecordBatch::try_new(schema.output(schema.key_columns(), []), schema.key_arrays(key)?)?;
-        self.delete([keys], options)
+        Ok(RecordBatch::try_new(schema.output(schema.key_columns(), []), schema.key_arrays(key)?)?)
     }
 
     /// Changes the table itself, in one commit that opens no version of any row.
@@ -150,7 +193,7 @@ impl Table {
     /// # Ok(()) }
     /// ```
     pub fn alter(&self, alteration: &Alteration, options: &WriteOptions) -> Result<Commit> {
-        self.write(options, |turn| alter::alter(turn, alteration, options))
+        self.in_turn(options, |turn| alter::alter(turn, alteration, options))
     }
 
     /// Fills a table that has no commits from a zipper table that was kept elsewhere, atomically, and reports it
@@ -163,14 +206,18 @@ impl Table {
         import: &ImportOptions,
         options: &WriteOptions,
     ) -> Result<Commit> {
-        self.write(options, |turn| {
+        self.check_is_no_shard(options)?;
+        self.in_turn(options, |turn| {
             import::import(turn, &mut rows.into_iter().map(IntoRows::into_rows), import, options)
         })
     }
 
     /// Makes the table equal to an earlier snapshot of it, with no limit on deletes. History shows the return.
+    ///
+    /// A snapshot as of a time before the first row is refused. Version 0 is the way to empty a table.
     pub fn restore(&self, snapshot: &Snapshot, options: &WriteOptions) -> Result<Commit> {
-        self.load(Operation::Restore, snapshot.scan(&ScanOptions::new().unordered(true))?, options)
+        self.check_is_no_shard(options)?;
+        self.in_turn(options, |turn| restore::restore(turn, snapshot, options))
     }
 
     /// Declares every load after `version` a mistake. From now on reads ignore them, their labels are free, and times
@@ -187,75 +234,110 @@ impl Table {
     /// # Ok(()) }
     /// ```
     pub fn rollback(&self, version: u64, options: &WriteOptions) -> Result<Commit> {
-        self.write(options, |turn| rollback::rollback(turn, Version(version), options))
+        self.check_is_no_shard(options)?;
+        self.in_turn(options, |turn| rollback::rollback(turn, Version(version), options))
     }
 
     /// Frees the row versions that ended at or before a position. Reads as of an earlier one are refused from now on,
     /// and so are reads at a version that can no longer be answered in full. Current rows never expire.
     pub fn expire(&self, before: impl Into<Value>, options: &WriteOptions) -> Result<Commit> {
-        self.write(options, |turn| forget::expire(turn, &before.into(), options))
+        self.in_turn(options, |turn| expire::expire(turn, &before.into(), options))
     }
 
     /// Erases one key from the present, from all history and from every file of the table. The log does not name it.
     ///
+    /// Old rows cannot bring it back: one is passed over if its position is no later than the table had reached.
+    /// With [`WriteOptions::block`] every row is. The table remembers only a keyed hash of the key.
+    ///
     /// Snapshots that are open still read it, and keep its bytes on the disk until they are dropped.
     pub fn purge(&self, key: impl IntoIterator<Item = impl Into<Value>>, options: &WriteOptions) -> Result<Commit> {
-        let key = key.into_iter().map(Into::into).collect();
-        // The files that background work is writing may hold the key too.
-        self.handle.write_alone(|turn| forget::purge(turn, key, options))
+        self.purge_keys([self.batch_of_key(key)?], options)
+    }
+
+    /// The same for each key in `keys`, whose other columns are not looked at, in one commit.
+    pub fn purge_keys(&self, keys: impl IntoIterator<Item: IntoRows>, options: &WriteOptions) -> Result<Commit> {
+        let mut keys = keys.into_iter().map(IntoRows::into_rows);
+        // The files that background work is writing may hold the keys too.
+        self.with_handle(options, |handle| handle.write_alone(|turn| purge::purge(turn, &mut keys, options)))
     }
 
     /// Makes every commit so far durable. Only a handle that is not [`Options::durable`] needs this.
     pub fn persist(&self) -> Result<()> {
-        let shared = self.shared();
-        if shared.holds_lock() { shared.lock()?.release().publish(shared, true) } else { Ok(()) }
+        let shared = self.shared()?;
+        if !shared.holds_lock() {
+            return Ok(());
+        }
+        let turn = shared.lock()?;
+        shared.directory.check_lock()?;
+        let logged = turn.release();
+        logged.sync()?;
+        shared.publish(&logged.state);
+        Ok(())
     }
 
     /// Writes the rows of small commits, which wait in the log and in memory, as segments.
     /// This happens by itself when there are enough of them.
     pub fn flush(&self) -> Result<()> {
-        flush(self.shared()).map(|_| self.handle.after_new_rowset())
+        let handle = self.handle.in_this_process()?;
+        flush(&handle.shared)?;
+        handle.after_new_rowset();
+        Ok(())
     }
 
     /// Runs the compactions that are due, and returns how many there were. No read changes, and no history is lost.
     pub fn compact(&self) -> Result<u64> {
-        let (shared, mut count) = (self.shared(), 0);
-        if shared.lock()?.state().unflushed_bytes() > MOST_BYTES_LEFT_UNFLUSHED {
+        let shared = self.shared()?;
+        let unflushed_bytes = shared.lock()?.state().unflushed_bytes();
+        if unflushed_bytes > MOST_BYTES_LEFT_UNFLUSHED {
             self.flush()?;
         }
-        while compact_once(shared, |base| policy::due(base, shared.budget), &AtomicBool::new(false))? {
+        let mut count = 0;
+        while compact_once(shared, |base| Ok(policy::due(base, shared.budget)), &AtomicBool::new(false))? {
             count += 1;
         }
         Ok(count)
     }
 
     /// Rewrites the whole table in its smallest and quickest form, and returns whether there was anything to gain.
+    /// Afterwards no file holds an expired row or a dropped column, and all are in the current format.
     pub fn compact_full(&self) -> Result<bool> {
-        let flushed = flush(self.shared())?;
-        Ok(compact_once(self.shared(), |base| policy::everything(base, self.shared().budget), &AtomicBool::new(false))?
-            || flushed)
+        let handle = self.handle.in_this_process()?;
+        let shared = &handle.shared;
+        let flushed = flush(shared)?;
+        let compacted = compact_once(shared, |base| policy::everything(base, shared.budget), &AtomicBool::new(false))?;
+        handle.write_alone(|turn| turn.scrub())?;
+        Ok(flushed || compacted)
     }
 
     /// Reads every file afresh, and checks each checksum, each index against its rows, and each key's history.
     /// It takes no lock. A manifest or log that cannot be read is an error, and other damage is in the report.
     pub fn verify(&self) -> Result<Verification> {
-        verify::verify(self.shared())
+        verify::verify(self.shared()?)
     }
 
     /// Copies the table as it is now to the directory `path`, which must be empty or absent, and returns the version
-    /// copied. Writers go on meanwhile. The copy is a table once it is whole and durable, and not before.
+    /// copied. Writers go on meanwhile. The copy is a table once it is whole and durable, and not before. It has
+    /// the permissions of the original.
     ///
     /// A table that fails [`Table::verify`] is refused, so that damage does not replace good backups.
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<u64> {
-        let (shared, path) = (self.shared(), path.as_ref());
-        let state = verify::read_afresh(shared)?;
-        let copy = Self::create_with(path, state.schema.clone(), &shared.options)?;
-        verify::check(shared, &state)?.faults.into_iter().next().map_or(Ok(()), Err)?;
-        copy.shared().lock()?.become_copy_of(&state)?;
-        copy.close().map(|()| state.version.0)
+        let shared = self.shared()?;
+        let state = Arc::new(recover::load_pinned(&shared.directory)?);
+        let copy = Self::create_with(path.as_ref(), state.schema.clone(), &shared.options)?;
+        if let Some(fault) = verify::check(shared, &state)?.faults.into_iter().next() {
+            return Err(fault);
+        }
+        // No one else can reach the files while they still have the default permissions.
+        let folder = copy.shared()?.directory.clone();
+        folder.make_private()?;
+        copy.shared()?.lock()?.become_copy_of(&state)?;
+        copy.close()?;
+        folder.copy_access_of(&shared.directory)?;
+        Ok(state.version.0)
     }
 
     /// Stops background work and lets go of the lock, as dropping the last clone does, and reports any failure.
+    /// It also ends every wait for a commit through this handle.
     pub fn close(self) -> Result<()> {
         self.handle.close()
     }

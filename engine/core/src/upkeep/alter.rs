@@ -9,7 +9,7 @@ use crate::schema::check;
 use crate::schema::definition::{add_column, check_new_name, ignored_ids, validated};
 use crate::schema::widen::widen_column;
 use crate::storage::directory::Drafts;
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 use crate::write::commit::base_to_build_on;
 use crate::write::widening::check_stored_values;
 use crate::{ColumnType, Commit, Error, Mode, Operation, Result, TableSchema, WriteOptions};
@@ -83,6 +83,20 @@ impl Alteration {
         self
     }
 
+    /// One line for each change. Labels compare a digest of this, so the wording of a line must stay as it is.
+    fn describe(&self) -> String {
+        let mut lines: Vec<String> = Vec::new();
+        lines.extend(self.renames.iter().map(|(old, new)| format!("rename {old} to {new}")));
+        lines.extend(self.drops.iter().map(|name| format!("drop {name}")));
+        lines.extend(self.additions.iter().map(|(name, ty)| format!("add {name}:{ty}")));
+        lines.extend(self.widenings.iter().map(|(name, ty)| format!("widen {name}:{ty}")));
+        lines.extend(self.ignored.iter().map(|names| format!("ignore {}", names.join(","))));
+        lines.extend(self.mode.iter().map(|mode| format!("mode {mode}")));
+        lines.extend(self.checks.iter().map(|rule| format!("check {rule}")));
+        lines.extend(self.dropped_checks.iter().map(|rule| format!("drop check {rule}")));
+        lines.join("\n")
+    }
+
     fn apply(&self, schema: &TableSchema) -> Result<TableSchema> {
         let mut table = schema.definition().clone();
         let column_index = |table: &Definition, name: &str| TableSchema::new(table.clone())?.column_index(name);
@@ -92,7 +106,7 @@ impl Alteration {
                 let (rule, rules) = (quoted(rule), list_names(schema.checks().iter().map(String::as_str)));
                 return Err(Error::invalid(format_args!("there is no check {rule}; the checks are [{rules}]")));
             };
-            table.former_checks.push(table.checks.remove(at));
+            table.checks.remove(at);
         }
         // All the old names go before any new one comes, so that two columns can swap theirs.
         let renamed = self.renames.iter().map(|(old, _)| schema.column_index(old)).collect::<Result<Vec<_>>>()?;
@@ -113,7 +127,7 @@ impl Alteration {
                 )));
             }
             table.fingerprint_epoch += u32::from(!column.ignored);
-            table.former_checks.extend(table.checks.extract_if(.., |own| own.column == column.id));
+            table.checks.retain(|own| own.column != column.id);
         }
         self.additions.iter().try_for_each(|(name, ty)| add_column(&mut table, name, ty))?;
         for (name, ty) in &self.widenings {
@@ -130,26 +144,25 @@ impl Alteration {
                 .for_each(|(column_index, column)| column.ignored = column_indexes.contains(&column_index));
             table.fingerprint_epoch += u32::from(ignored_ids(&table) != before);
         }
-        let was_ignored = ignored_ids(schema.definition());
-        if ignored_ids(&table) != was_ignored && !table.former_ignored.contains(&was_ignored) {
-            table.former_ignored.push(was_ignored);
-        }
-        if let Some(mode) = self.mode.filter(|&mode| mode != table.mode) {
-            table.former_modes.retain(|&former| former != mode);
-            table.former_modes.push(std::mem::replace(&mut table.mode, mode));
-        }
+        table.mode = self.mode.unwrap_or(table.mode);
         self.checks.iter().try_for_each(|rule| check::add(&mut table, rule))?;
         validated(table)
     }
 }
 
 pub(crate) fn alter(turn: &mut Turn, alteration: &Alteration, options: &WriteOptions) -> Result<Commit> {
-    let (commit, schema) = (options.record(turn.state(), Operation::Alter)?, alteration.apply(&turn.state().schema)?);
+    let options = &*options.for_work(|work| work.extend(alteration.describe().as_bytes()));
+    if let Some(earlier) = options.repeated_commit(turn.state(), Operation::Alter)? {
+        return Ok(earlier);
+    }
+    let commit = options.record(turn.state(), Operation::Alter)?;
+    let schema = alteration.apply(&turn.state().schema)?;
     // The rows of small commits are spelled in the columns of their day, so they are flushed first.
     let base = base_to_build_on(turn, options)?;
     check_stored_values(&base, &schema, turn.shared.budget)?;
     if !options.dry_run {
-        let (mut record, drafts) = (Record::default(), Drafts::new(&turn.shared.directory));
+        let mut record = Record::default();
+        let drafts = Drafts::new(&turn.shared.directory);
         if schema.mode() != base.schema.mode() {
             record.removed = base.segments.iter().map(|segment| segment.meta().id).collect();
             record.added = rewrite_for_mode(turn.shared, base.with_schema(&schema), &drafts)?;

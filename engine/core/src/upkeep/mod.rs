@@ -1,6 +1,8 @@
-//! The commits that change the table itself or its past. They have no time, and open no version of any row.
+//! What changes the table itself or repairs its past, and the check of its files.
 
 pub(crate) mod alter;
-pub(crate) mod forget;
+pub(crate) mod expire;
+pub(crate) mod purge;
+pub(crate) mod restore;
 pub(crate) mod rollback;
 pub(crate) mod verify;

@@ -4,7 +4,8 @@
 //! last event and writes again the one that was last at the target. A key that had none gets a tombstone before all
 //! time. So bitmaps stay right with no further check, and reads at earlier versions still show the void loads.
 
-use lalian_format::commits::CommitRecord;
+use arrow_array::BinaryArray;
+use lalian_format::commits::Counts;
 use lalian_format::index::Stamp;
 use lalian_format::log::Record;
 use lalian_format::manifest::Void;
@@ -18,11 +19,16 @@ use crate::kernel::order::Slot;
 use crate::read::changes::{writers_of, written_timelines};
 use crate::runtime::pipeline;
 use crate::storage::state::Base;
-use crate::storage::writer::Turn;
-use crate::write::commit::{Plan, base_to_build_on, carry_out};
+use crate::storage::turn::Turn;
+use crate::write::commit::{base_to_build_on, carry_out};
+use crate::write::plan::Plan;
 use crate::{Commit, Error, Operation, Result, Snapshot, WriteOptions};
 
 pub(crate) fn rollback(turn: &mut Turn, target: Version, options: &WriteOptions) -> Result<Commit> {
+    let options = &*options.for_work(|work| work.extend(target.0.to_le_bytes()));
+    if let Some(earlier) = options.repeated_commit(turn.state(), Operation::Rollback)? {
+        return Ok(earlier);
+    }
     let now = Snapshot::new(turn.state().clone(), turn.shared.budget);
     now.check_version(target)?;
     if !now.state.stands(target, now.version) {
@@ -31,68 +37,80 @@ pub(crate) fn rollback(turn: &mut Turn, target: Version, options: &WriteOptions)
             now.state.voided_at(target)
         )));
     }
-    let commit =
-        CommitRecord { time: now.state.ledger.time(target)?, ..options.record(&now.state, Operation::Rollback)? };
-    let (base, void) = (base_to_build_on(turn, options)?, Void { target, rollback: commit.version });
-    let slices = now.slices(&base, &writers_of(&base, &(target.next()..=now.version)), KeyRange::default())?;
-    let (table, mut retention) = (base.clone(), base.retention.clone());
+    let mut commit = options.record(&now.state, Operation::Rollback)?;
+    commit.time = now.state.ledger.time(target)?;
+    let void = Void { target, rollback: commit.version };
+    let base = base_to_build_on(turn, options)?;
+    let mut retention = base.retention.clone();
     retention.voids.push(void);
+
+    let slices = now.slices(&base, &writers_of(&base, &(target.next()..=now.version)), KeyRange::default())?;
+    let table = base.clone();
     let plans = pipeline::map(slices.into_iter().map(Ok), now.budget.threads, move |slice| plan(&table, void, &slice));
-    carry_out(
-        turn,
-        &base,
-        Record { commit: Some(commit), retention: Some(retention), ..Record::default() },
-        plans,
-        options,
-    )
+    carry_out(turn, &base, commit, Record { retention: Some(retention), ..Record::default() }, plans, options)
+}
+
+/// What a rollback does to one key.
+struct Move<'a> {
+    last: Option<&'a Event>,
+    /// Its last event at the target, if it had any.
+    restored: Option<&'a Event>,
 }
 
 fn plan(base: &Base, void: Void, slice: &KeyRange) -> Result<Plan> {
     let now = Sight::at(Version(void.rollback.0 - 1));
-    let timelines =
-        written_timelines(base, &(void.target.next()..=now.version), &segments_where(base, |_| true), slice)?;
     // With a position, a tombstone that was closed from birth is found too.
     let at_target = Sight { version: void.target, position: Some(Position(i64::MAX)) };
-    let moves: Vec<_> =
-        timelines.iter().map(|timeline| (now.last(base, timeline), at_target.last(base, timeline))).collect();
-    let mut plan =
-        Plan { closed: moves.iter().filter_map(|(last, _)| last.map(Event::slot)).collect(), ..Plan::default() };
+    let undone = void.target.next()..=now.version;
+    let timelines = written_timelines(base, &undone, &segments_where(base, |_| true), slice)?;
+    let moves: Vec<Move> = timelines
+        .iter()
+        .map(|timeline| Move { last: now.last(base, timeline), restored: at_target.last(base, timeline) })
+        .collect();
     if moves.is_empty() {
-        return Ok(plan);
+        return Ok(Plan::default());
     }
+    Ok(Plan {
+        closed: moves.iter().filter_map(|change| change.last).map(Event::slot).collect(),
+        counts: count(base, &moves)?,
+        rows: Some(restored_rows(base, void.rollback, timelines.keys(0..timelines.len())?, &moves)?),
+        ..Plan::default()
+    })
+}
 
-    let rows = || moves.iter().map(|(last, restored)| (last.filter(|e| e.is_row()), restored.filter(|e| e.is_row())));
-    let updates = identical(base, rows().filter_map(|(last, restored)| last.zip(restored)))?;
-    plan.counts.updated = updates.into_iter().filter(|is_same| !is_same).count() as u64;
-    plan.counts.inserted = rows().filter(|pair| matches!(pair, (None, Some(_)))).count() as u64;
-    plan.counts.deleted = rows().filter(|pair| matches!(pair, (Some(_), None))).count() as u64;
-    plan.counts.events = moves.len() as u64;
+fn count(base: &Base, moves: &[Move]) -> Result<Counts> {
+    let mut counts = Counts { events: moves.len() as u64, ..Counts::default() };
+    let mut replaced = Vec::new();
+    for Move { last, restored } in moves {
+        match (last.filter(|event| event.is_row()), restored.filter(|event| event.is_row())) {
+            (Some(last), Some(restored)) => replaced.push((last, restored)),
+            (None, Some(_)) => counts.inserted += 1,
+            (Some(_), None) => counts.deleted += 1,
+            (None, None) => {}
+        }
+    }
+    counts.updated = identical(base, replaced.into_iter())?.into_iter().filter(|is_same| !is_same).count() as u64;
+    Ok(counts)
+}
 
-    let keys = timelines.keys(0..timelines.len())?;
-    let mut fetched = Fetched::new(
-        base,
-        &base.schema.all_columns(),
-        moves.iter().filter_map(|(_, restored)| restored.map(Event::slot)),
-    )?;
-    let (bare, mut copies) = (fetched.sources.len() as u32, fetched.slots.iter().copied());
-    let slot = |((_, restored), row): (&(_, Option<&Event>), u32)| {
-        restored.and_then(|_| copies.next()).unwrap_or(Slot { source: bare, row })
+/// A copy of each restored event, at its old position, or a tombstone before all time for a key that had none.
+fn restored_rows(base: &Base, version: Version, keys: BinaryArray, moves: &[Move]) -> Result<StoredRows> {
+    let schema = &base.schema;
+    let originals = moves.iter().filter_map(|change| change.restored).map(Event::slot);
+    let mut fetched = Fetched::new(base, &schema.all_columns(), originals)?;
+    let bare_source = fetched.sources.len() as u32;
+    fetched.sources.push(schema.bare_rows(&keys)?);
+    let mut copies = fetched.slots.iter().copied();
+    let slot = |(change, row): (&Move, u32)| {
+        change.restored.and_then(|_| copies.next()).unwrap_or(Slot { source: bare_source, row })
     };
-    let slots: Vec<Slot> = moves.iter().zip(0..).map(slot).collect();
-    fetched.sources.push(base.schema.bare_rows(&keys)?);
-    let columns = fetched.pick(&slots)?;
-    let stamps = moves.iter().zip(fingerprint::of_rows(base.schema.definition(), &columns)).map(
-        |((_, restored), fingerprint)| {
-            let (position, tombstone) =
-                restored.map_or((Position::EARLIEST, true), |event| (event.stamp.position, event.stamp.tombstone));
-            Stamp {
-                version: void.rollback,
-                position,
-                end: base.schema.rules().end_at_birth(void.rollback, tombstone),
-                fingerprint,
-                tombstone,
-            }
-        },
-    );
-    Ok(Plan { rows: Some(StoredRows { stamps: stamps.collect(), columns, keys }), ..plan })
+    let columns = fetched.pick(&moves.iter().zip(0..).map(slot).collect::<Vec<_>>())?;
+
+    let before_all_time = Stamp { position: Position::EARLIEST, tombstone: true, ..Stamp::default() };
+    let stamp = |(change, fingerprint): (&Move, u16)| {
+        let original = change.restored.map_or(before_all_time, |event| event.stamp);
+        schema.rules().born_last(Stamp { version, fingerprint, ..original })
+    };
+    let stamps = moves.iter().zip(fingerprint::of_rows(schema.definition(), &columns)).map(stamp).collect();
+    Ok(StoredRows { columns, keys, stamps })
 }

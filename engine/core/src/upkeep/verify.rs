@@ -7,7 +7,7 @@ use lalian_format::{Version, fingerprint};
 use crate::events::timeline::{Event, Timelines, segments_where};
 use crate::kernel::key_range::KeyRange;
 use crate::runtime::pipeline;
-use crate::storage::directory::FileName;
+use crate::storage::file_name::FileName;
 use crate::storage::memtable::Keys;
 use crate::storage::recover::{self, retry_while_changing};
 use crate::storage::segment::Segment;
@@ -27,21 +27,19 @@ pub struct Verification {
     pub stored_rows: u64,
     /// One error for each file that is damaged or missing. If there is none, the table is whole.
     pub faults: Vec<Error>,
-}
-
-/// The table's state from its files alone, since an open handle remembers which blocks it has verified.
-pub(crate) fn read_afresh(shared: &Shared) -> Result<Arc<State>> {
-    retry_while_changing(|| {
-        let state = recover::load(&shared.directory, None)?.state;
-        state.pin().map(|()| Arc::new(state))
-    })
+    /// The files that recovery set aside, because the log ended in a record that could not be read. That is usually a
+    /// commit which a crash cut short. The table does not use them, and a full compaction or a purge removes them.
+    pub set_aside: Vec<String>,
 }
 
 pub(crate) fn verify(shared: &Shared) -> Result<Verification> {
-    // A file that is missing for good must not hide the damage to others.
-    let unpinned =
-        |_| retry_while_changing(|| recover::load(&shared.directory, None)).map(|found| Arc::new(found.state));
-    check(shared, &read_afresh(shared).or_else(unpinned)?)
+    // Not the handle's own state, which remembers the blocks that it has verified.
+    let state = match recover::load_pinned(&shared.directory) {
+        Ok(state) => state,
+        // A file that is missing for good must not hide the damage to others.
+        Err(_) => retry_while_changing(|| recover::load(&shared.directory, None))?.state,
+    };
+    check(shared, &Arc::new(state))
 }
 
 pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Result<Verification> {
@@ -61,6 +59,7 @@ pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Result<Verification>
         segments: state.segments.len() as u64,
         stored_rows: state.stored_rows(),
         faults,
+        set_aside: shared.directory.files_set_aside()?,
     })
 }
 
@@ -117,7 +116,7 @@ fn fault_of(base: &Base, version: Version, timeline: &[Event]) -> Option<&'stati
     let is_open = |event: &&Event| event.stamp.end == Version::OPEN;
     let standing = || timeline.iter().filter(|event| base.stands(event.stamp.version, version));
     let (last, rules) = (standing().next_back(), base.schema.rules());
-    let is_last_open = |last: &Event| rules.end_at_birth(last.stamp.version, last.stamp.tombstone) == Version::OPEN;
+    let is_last_open = |last: &Event| rules.born_last(last.stamp).end == Version::OPEN;
     let is_in_time = |event: &Event| {
         event.stamp.version <= version.min(event.stamp.end) && (event.stamp.end <= version || is_open(&event))
     };
@@ -156,8 +155,8 @@ mod tests {
             table.sync([rows], &WriteOptions::new()).unwrap();
         }
         assert!(table.verify().unwrap().faults.is_empty());
-        let mut turn = table.shared().lock().unwrap();
-        turn.commit(miswrite(turn.state()), &Drafts::new(&table.shared().directory)).unwrap();
+        let mut turn = table.shared().unwrap().lock().unwrap();
+        turn.commit(miswrite(turn.state()), &Drafts::new(&table.shared().unwrap().directory)).unwrap();
         table.verify().unwrap().faults[0].to_string()
     }
 

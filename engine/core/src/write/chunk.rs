@@ -5,23 +5,32 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt8Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, NullArray, UInt8Array, UInt64Array};
+use arrow_buffer::BooleanBuffer;
 use lalian_format::Position;
 use lalian_format::segment::array_bytes;
 
+use crate::kernel::select;
 use crate::runtime::budget::Size;
 use crate::{Result, TableSchema};
 
-/// In place of a delete flag: a row of a sync that was set aside, and is here so that its key is not deleted.
-pub(super) const KEPT: u8 = 2;
+/// What an input row asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum RowKind {
+    Write,
+    Delete,
+    /// A faulty row that is not stored. In a sync it stays this far, so that its key does not count as missing.
+    SetAside,
+}
 
 const KEYS: usize = 0;
-const DELETES: usize = 1;
+const KINDS: usize = 1;
 const POSITIONS: usize = 2;
 const PLACES: usize = 3;
 const ENDS: usize = 4;
 const VALUES: usize = 5;
 
-/// The keys, delete flags, positions, places in the input and ends; the table's columns; and for a partial upsert, which
+/// The keys, kinds, positions, places in the input and ends; the table's columns; and for a partial upsert, which
 /// values of each were not sent.
 #[derive(Debug, Clone)]
 pub(super) struct Chunk {
@@ -31,17 +40,18 @@ pub(super) struct Chunk {
 impl Chunk {
     pub(super) fn new(
         keys: BinaryArray,
-        deletes: UInt8Array,
+        kinds: impl Iterator<Item = RowKind>,
         positions: Option<Int64Array>,
         places: Option<UInt64Array>,
         values: Vec<ArrayRef>,
         unsent: Vec<BooleanArray>,
     ) -> Self {
         let absent = || Arc::new(NullArray::new(keys.len())) as ArrayRef;
-        let (positions, places) =
-            (positions.map_or_else(absent, |a| Arc::new(a)), places.map_or_else(absent, |a| Arc::new(a)));
-        let absent_ends = absent();
-        let mut arrays: Vec<ArrayRef> = vec![Arc::new(keys), Arc::new(deletes), positions, places, absent_ends];
+        let kinds = Arc::new(UInt8Array::from_iter_values(kinds.map(|kind| kind as u8)));
+        let positions = positions.map_or_else(absent, |positions| Arc::new(positions));
+        let places = places.map_or_else(absent, |places| Arc::new(places));
+        let ends = absent();
+        let mut arrays: Vec<ArrayRef> = vec![Arc::new(keys), kinds, positions, places, ends];
         arrays.extend(values);
         arrays.extend(unsent.into_iter().map(|rows| Arc::new(rows) as ArrayRef));
         Self { arrays }
@@ -49,7 +59,8 @@ impl Chunk {
 
     /// For an import: when each row starts, as its position, and when it ends.
     pub(super) fn with_intervals(mut self, starts: Int64Array, ends: Int64Array) -> Self {
-        (self.arrays[POSITIONS], self.arrays[ENDS]) = (Arc::new(starts), Arc::new(ends));
+        self.arrays[POSITIONS] = Arc::new(starts);
+        self.arrays[ENDS] = Arc::new(ends);
         self
     }
 
@@ -93,9 +104,35 @@ impl Chunk {
         self.arrays[KEYS].as_binary()
     }
 
-    /// 1 for a delete, 0 for a row, and [`KEPT`].
-    pub(super) fn deletes(&self) -> &[u8] {
-        self.arrays[DELETES].as_primitive::<UInt8Type>().values()
+    /// The kind of each row, by its number.
+    pub(super) fn kinds(&self) -> impl Fn(usize) -> RowKind {
+        let codes = self.arrays[KINDS].as_primitive::<UInt8Type>().values();
+        |row| [RowKind::Write, RowKind::Delete, RowKind::SetAside][usize::from(codes[row])]
+    }
+
+    /// Which rows are of `kind`.
+    pub(super) fn rows_of_kind(&self, kind: RowKind) -> BooleanBuffer {
+        let codes = self.arrays[KINDS].as_primitive::<UInt8Type>().values();
+        BooleanBuffer::collect_bool(codes.len(), |row| codes[row] == kind as u8)
+    }
+
+    pub(super) fn filter(&self, kept: BooleanBuffer) -> Result<Self> {
+        Ok(Self { arrays: select::filter(&self.arrays, kept)? })
+    }
+
+    /// Orders each key's rows by position, and then as they came. `starts` are where each key's rows start and end.
+    pub(super) fn by_position(self, starts: &[u32]) -> Result<Self> {
+        let some_key_repeats = starts.len() <= self.len();
+        if !some_key_repeats || self.positions().is_none() {
+            return Ok(self);
+        }
+        let mut rows: Vec<u32> = (0..self.len() as u32).collect();
+        if let Some(position_of) = self.positions() {
+            for bounds in starts.windows(2) {
+                rows[bounds[0] as usize..bounds[1] as usize].sort_by_key(|&row| position_of(row as usize));
+            }
+        }
+        Ok(Self { arrays: select::take(&self.arrays, rows)? })
     }
 
     /// The positions that the rows give themselves, in a sequence table.

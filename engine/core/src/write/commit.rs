@@ -1,17 +1,18 @@
-//! Stores the plans of a write and commits them, within its limits.
+//! Stores the plans of a write and commits them.
 
 use std::sync::Arc;
 
+use lalian_format::Position;
 use lalian_format::commits::CommitRecord;
 use lalian_format::inline::{InlineEvent, put_values};
 use lalian_format::log::Record;
 use lalian_format::marks::NewMarks;
-use lalian_format::segment::Layout;
+use lalian_format::segment::{Layout, StoredRows};
 
-pub(crate) use super::plan::Plan;
+use super::limits::{check_rejects, check_sync_limits};
+use super::plan::Plan;
 use crate::compaction::flush::flush_in_turn;
 use crate::compaction::rewrite_marked;
-use crate::error::names::quoted;
 use crate::events::timeline::RowSet;
 use crate::kernel::key_range::KeyRange;
 use crate::read::profile::Profile;
@@ -19,8 +20,8 @@ use crate::storage::directory::Drafts;
 use crate::storage::memtable::Keys;
 use crate::storage::sink::Sink;
 use crate::storage::state::Base;
-use crate::storage::writer::Turn;
-use crate::{Commit, Error, ErrorKind, Operation, Result, WriteOptions};
+use crate::storage::turn::Turn;
+use crate::{Commit, Operation, Result, TableSchema, WriteOptions};
 
 /// The whole table as segments. Marks can go only on those on disk, so all but a dry run flush the memtables first.
 pub(crate) fn base_to_build_on(turn: &mut Turn, options: &WriteOptions) -> Result<Arc<Base>> {
@@ -30,6 +31,7 @@ pub(crate) fn base_to_build_on(turn: &mut Turn, options: &WriteOptions) -> Resul
     turn.state().view(Keys::Within(&KeyRange::default()))
 }
 
+/// Commits a plan as one record of the log, which carries its rows. The flush works out what they close.
 pub(super) fn commit_small(
     turn: &mut Turn,
     mut commit: CommitRecord,
@@ -38,85 +40,84 @@ pub(super) fn commit_small(
 ) -> Result<Commit> {
     commit.counts += plan.counts;
     plan.findings.report(&mut commit, options)?;
-    let (schema, mut rows, mut values) = (&turn.state().schema, Vec::new(), Vec::new());
-    for stored in plan.rows.iter() {
-        for (row, stamp) in stored.stamps.iter().enumerate() {
-            values.clear();
-            put_values(schema.value_columns().map(|column_index| &stored.columns[column_index]), row, &mut values);
-            let values = (!stamp.tombstone).then_some(values.as_slice());
-            InlineEvent { position: stamp.position, key: stored.keys.value(row), values }.put(commit.time, &mut rows);
-        }
-    }
+    check_rejects(&commit, options)?;
     if !options.dry_run {
-        turn.commit_small(commit.clone(), rows)?;
+        let rows = plan.rows.map(|rows| encode_inline(&turn.state().schema, &rows, commit.time));
+        turn.commit_small(commit.clone(), rows.unwrap_or_default())?;
     }
     Ok(Commit::with_profile(commit, plan.profile))
 }
 
-/// Stores what `plans` say, in key order, and commits it as `record`, whose counts it adds to.
+fn encode_inline(schema: &TableSchema, rows: &StoredRows, commit_time: Position) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    let mut values = Vec::new();
+    for (row, stamp) in rows.stamps.iter().enumerate() {
+        values.clear();
+        put_values(schema.value_columns().map(|column| &rows.columns[column]), row, &mut values);
+        let values = if stamp.tombstone { None } else { Some(values.as_slice()) };
+        InlineEvent { position: stamp.position, key: rows.keys.value(row), values }.put(commit_time, &mut encoded);
+    }
+    encoded
+}
+
+/// Stores what `plans` say, which come in key order, and commits it together with whatever else `record` holds.
 pub(crate) fn carry_out(
     turn: &mut Turn,
     base: &Base,
+    mut commit: CommitRecord,
     mut record: Record,
     plans: impl Iterator<Item = Result<Plan>>,
     options: &WriteOptions,
 ) -> Result<Commit> {
-    let mut commit = record.commit.take().ok_or_else(|| Error::internal("a write has no commit"))?;
-    let (shared, rules, drafts) = (turn.shared, base.schema.rules(), Drafts::new(&turn.shared.directory));
+    let shared = turn.shared;
+    let rules = base.schema.rules();
+    // Until the commit keeps them, any error or refusal removes the new files.
+    let drafts = Drafts::new(&shared.directory);
     let mut sink = Sink::new(shared, &base.schema, &drafts);
     // A first load is the base, however small it is.
-    sink.add_rowset(shared.budget.segment, base.segments.is_empty().then_some(Layout::Dense));
-    let (mut closed, mut current_rows, mut profile) = (RowSet::default(), 0, Profile::default());
+    let layout = if base.segments.is_empty() { Some(Layout::Dense) } else { None };
+    let rowset = sink.add_rowset(shared.budget.segment, layout);
+
+    let mut closed = RowSet::default();
+    let mut current_rows = 0;
+    let mut profile = Profile::default();
     for plan in plans {
         let plan = plan?;
         commit.counts += plan.counts;
         current_rows += plan.current_rows;
         plan.findings.report(&mut commit, options)?;
         profile.add(plan.profile);
-        if !options.dry_run {
-            closed.extend(plan.closed.into_iter().filter(|_| rules.closes_on_write));
-            plan.rows.map_or(Ok(()), |rows| sink.push(0, rows))?;
+        if options.dry_run {
+            continue;
+        }
+        if rules.closes_on_write {
+            closed.extend(plan.closed);
+        }
+        if let Some(rows) = plan.rows {
+            sink.push(rowset, rows)?;
         }
     }
+
+    // The limits are shares of the whole, so they can be judged only now.
+    check_rejects(&commit, options)?;
     if commit.operation == Operation::Sync {
         let counts = &commit.counts;
         check_sync_limits(options, current_rows, counts.updated, counts.deleted, profile.sole_cause())?;
     }
-    if !options.dry_run {
-        let marks = closed.segments().map(|(segment_index, rows)| {
-            NewMarks::all(base.segments[segment_index as usize].meta().id, rows.clone(), commit.version)
-        });
-        record = Record { commit: Some(commit.clone()), added: sink.finish()?, marks: marks.collect(), ..record };
-        if rules.rewrites_on_write {
-            record = rewrite_marked(shared, turn.state(), record, &drafts)?;
-        }
-        turn.commit(record, &drafts)?;
+    if options.dry_run {
+        return Ok(Commit::with_profile(commit, profile));
     }
-    Ok(Commit::with_profile(commit, profile))
-}
 
-/// Refuses a sync that deletes or changes too many of the `current_rows`.
-pub fn check_sync_limits(
-    options: &WriteOptions,
-    current_rows: u64,
-    updated: u64,
-    deleted: u64,
-    sole_cause: Option<&str>,
-) -> Result<()> {
-    let excess = |verb: &str, count: u64, limit: f64| {
-        let share = 100.0 * count as f64 / current_rows as f64;
-        (100.0 * count as f64 > limit * current_rows as f64).then(|| {
-            format!("the sync would {verb} {count} of {current_rows} rows ({share:.1}%), and the limit is {limit}%")
-        })
-    };
-    let most_deleted = options.max_delete_percent.unwrap_or(if current_rows < 500 { 50.0 } else { 20.0 });
-    if let Some(message) = excess("delete", deleted, most_deleted) {
-        return Err(Error::new(ErrorKind::TooManyDeletes, message));
+    record.commit = Some(commit.clone());
+    record.added = sink.finish()?;
+    debug_assert_eq!(record.added.iter().map(|meta| u64::from(meta.rows)).sum::<u64>(), commit.counts.events);
+    for (segment_index, rows) in closed.segments() {
+        let segment = base.segments[segment_index as usize].meta().id;
+        record.marks.push(NewMarks::all(segment, rows.clone(), commit.version));
     }
-    let Some(message) = options.max_change_percent.and_then(|most| excess("update or delete", updated + deleted, most))
-    else {
-        return Ok(());
-    };
-    let cause = sole_cause.map(|name| format!("; column {} alone causes nearly all the updates", quoted(name)));
-    Err(Error::new(ErrorKind::TooManyChanges, message + &cause.unwrap_or_default()))
+    if rules.rewrites_on_write {
+        record = rewrite_marked(shared, turn.state(), record, &drafts)?;
+    }
+    turn.commit(record, &drafts)?;
+    Ok(Commit::with_profile(commit, profile))
 }

@@ -1,13 +1,13 @@
 //! Checks a batch of input, and puts it in the table's columns and types. Whatever is refused is named with its place.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt8Array, UInt64Array, make_array, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt64Array, make_array, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
 use lalian_format::key;
 use lalian_format::segment::array_bytes;
 
-use super::chunk::{Chunk, KEPT};
+use super::chunk::{Chunk, RowKind};
 use super::findings::{Faults, Findings, Rejection};
 use super::options::MOST_MICROS_AHEAD;
 use crate::error::names::{did_you_mean, list_names, quoted};
@@ -53,7 +53,7 @@ pub(super) struct Intake {
     pub(super) operation: Operation,
     pub(super) partial: bool,
     pub(super) allow_missing: bool,
-    /// Whether a faulty row is flagged as [`KEPT`], and does not refuse the write.
+    /// Whether a faulty row is marked as [`RowKind::SetAside`], and does not refuse the write.
     pub(super) sets_aside: bool,
     pub(super) now_micros: i64,
 }
@@ -108,6 +108,19 @@ fn rejection(rows: &Rows, row: usize, error: &Error) -> Rejection {
 }
 
 impl Intake {
+    /// For input that may lack nothing, and whose faulty rows refuse the write.
+    pub(super) fn strict(schema: &TableSchema, operation: Operation, now_micros: i64) -> Self {
+        Self {
+            schema: schema.clone(),
+            added_columns: 0,
+            operation,
+            partial: false,
+            allow_missing: false,
+            sets_aside: false,
+            now_micros,
+        }
+    }
+
     pub(super) fn accept(&self, rows: &Rows, origin: u64) -> Result<(Chunk, Findings)> {
         let (schema, len) = (&self.schema, rows.batch.num_rows());
         let in_source = |error: Error| rows.source.iter().fold(error, Error::at);
@@ -147,7 +160,15 @@ impl Intake {
             _ => findings.rejections = faults.by_row.iter().map(|(&row, error)| rejection(rows, row, error)).collect(),
         }
 
-        let flags = (0..len).map(|row| if faults.by_row.contains_key(&row) { KEPT } else { deletes.value(row).into() });
+        let kind = |row| {
+            if faults.by_row.contains_key(&row) {
+                RowKind::SetAside
+            } else if deletes.value(row) {
+                RowKind::Delete
+            } else {
+                RowKind::Write
+            }
+        };
         let place = |row| origin << NUMBER_BITS | (rows.number(row) % (1 << NUMBER_BITS));
         let places = (matches!(self.operation, Operation::Sync | Operation::Import)
             || (self.partial && self.has_checks()))
@@ -155,7 +176,7 @@ impl Intake {
         // The key of a row that is about to go may be NULL, and any other will do for it.
         let key_columns = schema.key_columns().iter().map(|&column_index| without_nulls(&values[column_index]));
         let keys = key::encode(&key_columns.collect::<Result<Vec<_>>>()?)?;
-        let chunk = Chunk::new(keys, UInt8Array::from_iter_values(flags), positions, places, values, unsent);
+        let chunk = Chunk::new(keys, (0..len).map(kind), positions, places, values, unsent);
         Ok((chunk.without_key_columns(schema), findings))
     }
 

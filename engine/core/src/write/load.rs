@@ -1,148 +1,201 @@
 //! Runs an upsert, a sync or a delete from its input to its commit.
 
+use std::sync::Arc;
+
+use arrow_array::BinaryArray;
 use lalian_format::Version;
 use lalian_format::commits::CommitRecord;
 use lalian_format::log::Record;
 use lalian_format::segment::array_bytes;
 
-use super::chunk::{Chunk, KEPT};
+use super::chunk::{Chunk, RowKind};
 use super::commit::{base_to_build_on, carry_out, commit_small};
 use super::findings::Findings;
 use super::intake::{Intake, Origins};
+use super::label::Input;
+use super::limits;
 use super::plan::{Planner, replaces_all};
 use super::sort::{Runs, Sorter, sort};
 use super::widening::check_stored_values;
-use crate::events::slices::Slicer;
 use crate::kernel::key_range::KeyRange;
-use crate::kernel::select;
 use crate::runtime::budget::Size;
 use crate::runtime::pipeline;
 use crate::schema::widen::evolve;
 use crate::storage::memtable::Keys;
 use crate::storage::shared::Shared;
 use crate::storage::state::Base;
-use crate::storage::writer::Turn;
+use crate::storage::turn::Turn;
 use crate::values::rows::{Numbers, Rows};
-use crate::{Commit, Error, Operation, Result, WriteOptions};
+use crate::{Commit, Error, Operation, Result, TableSchema, WriteOptions};
 
-/// A load no larger goes to the log and the memtables, and makes no file.
+/// A load no larger goes to the log and a memtable, and makes no file.
 const LARGEST_SMALL_COMMIT: Size = Size { rows: 1000, bytes: 256 << 10 };
 /// From here on a load is worth splitting among the threads, even if it fits in one slice.
 const FEWEST_ROWS_TO_SHARE: usize = 4096;
 
+/// A load whose input is all read, checked and sorted.
+struct Sorted {
+    commit: CommitRecord,
+    runs: Runs,
+    origins: Origins,
+    /// The table's new columns, if the load changes them.
+    evolved: Option<TableSchema>,
+}
+
 pub(crate) fn load(
     turn: &mut Turn,
     operation: Operation,
-    input: &mut dyn Iterator<Item = Result<Rows>>,
+    rows: &mut dyn Iterator<Item = Result<Rows>>,
     options: &WriteOptions,
 ) -> Result<Commit> {
-    let (shared, state) = (turn.shared, turn.state().clone());
-
+    let state = turn.state().clone();
     check_request(&state, operation, options)?;
+    let mut input = Input::new(rows, &state.schema, operation, options);
+    // Before the time is checked, since a rerun of an old day is skipped, not refused.
+    if let Some(earlier) = input.repeated_commit(&state, operation)? {
+        return Ok(earlier);
+    }
     let mut commit = options.record(&state, operation)?;
-    let mut input = input.peekable();
-    let evolved = evolve(&state.schema, &options.evolves_for(input.peek())?)?;
-    let (schema, partial) = (evolved.as_ref().unwrap_or(&state.schema).clone(), options.partial);
+
+    let first = input.next();
+    let evolved = evolve(&state.schema, &options.evolves_for(first.as_ref())?)?;
+    let schema = evolved.as_ref().unwrap_or(&state.schema);
     let intake = Intake {
         added_columns: schema.width() - state.schema.width(),
-        schema,
-        operation,
-        partial,
+        partial: options.partial,
         allow_missing: options.allow_missing,
         sets_aside: options.on_reject.is_some(),
-        now_micros: commit.committed_at_micros,
+        ..Intake::strict(schema, operation, commit.committed_at_micros)
     };
-    let (runs, origins) =
-        sort_input(shared, &mut input, &mut commit, options, move |rows, origin| intake.accept(rows, origin))?;
+    let accept = move |rows: &Rows, origin| intake.accept(rows, origin);
+    let report = |findings: Findings| findings.report(&mut commit, options);
+    let (runs, origins) = sort_input(turn.shared, &mut first.into_iter().chain(&mut input), operation, accept, report)?;
+    commit.digest = input.digest();
 
-    let (size, replaces_all) = (runs.size(), replaces_all(operation));
-    let is_small = !replaces_all
-        && evolved.is_none()
-        && turn.takes_small_commits()
-        && size.share_of(LARGEST_SMALL_COMMIT).max(size.share_of(shared.budget.slice)) <= 1.0;
-    let blind = operation == Operation::Upsert
-        && !(partial || options.dry_run)
+    // The first load is never blind, so that its counts are known at no cost.
+    commit.counts.blind = operation == Operation::Upsert
         && state.schema.rules().upserts_blindly
-        && state.version > Version(0);
-    let base = match () {
-        () if is_small && blind => state.base.clone(),
-        () if is_small => state.view(Keys::These(&runs.distinct_keys()?))?,
-        () => base_to_build_on(turn, options)?,
-    };
-    evolved.iter().try_for_each(|schema| check_stored_values(&base, schema, shared.budget))?;
-    let base = evolved.as_ref().map_or(base.clone(), |schema| base.with_schema(schema));
-    let (version, time, options_copy) = (commit.version, commit.time, options.clone());
-    let planner = Planner { base: base.clone(), operation, version, time, options: options_copy, blind, origins };
-    commit.counts.blind = blind;
-    if is_small {
-        let plan = planner.plan(runs.order(&KeyRange::default()), &KeyRange::default())?;
-        return commit_small(turn, commit, plan, options);
+        && state.version > Version(0)
+        && !options.partial
+        && !options.dry_run;
+    let sorted = Sorted { commit, runs, origins, evolved };
+    if sorted.is_small(turn) { sorted.write_to_log(turn, options) } else { sorted.write_segments(turn, options) }
+}
+
+impl Sorted {
+    fn is_small(&self, turn: &Turn) -> bool {
+        let size = self.runs.size();
+        !replaces_all(self.commit.operation)
+            && self.evolved.is_none()
+            && turn.takes_small_commits()
+            && size.share_of(LARGEST_SMALL_COMMIT) <= 1.0
+            && size.share_of(turn.shared.budget.slice) <= 1.0
     }
-    let mut slicer = Slicer::new(KeyRange::default(), shared.budget.slice);
-    runs.add_to(&mut slicer);
-    slicer.add_segments(base.current_segments().iter().filter(|_| replaces_all))?;
-    let slices = slicer.cut(if size.rows >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 });
-    let plans = pipeline::map(shared.options.tracked("writing", slices), shared.budget.threads, move |slice| {
-        planner.plan(runs.order(&slice), &slice)
-    });
-    let definition = evolved.map(|schema| schema.definition().clone());
-    carry_out(turn, &base, Record { commit: Some(commit), definition, ..Record::default() }, plans, options)
+
+    fn write_to_log(self, turn: &mut Turn, options: &WriteOptions) -> Result<Commit> {
+        let state = turn.state();
+        let base = if self.commit.counts.blind {
+            state.base.clone()
+        } else {
+            state.view(Keys::These(&self.runs.distinct_keys()?))?
+        };
+        let all_keys = KeyRange::default();
+        let plan =
+            Planner::new(base, &self.commit, options, self.origins).plan(self.runs.order(&all_keys), &all_keys)?;
+        commit_small(turn, self.commit, plan, options)
+    }
+
+    fn write_segments(self, turn: &mut Turn, options: &WriteOptions) -> Result<Commit> {
+        let Self { commit, runs, origins, evolved } = self;
+        let shared = turn.shared;
+        let mut base = base_to_build_on(turn, options)?;
+        if let Some(schema) = &evolved {
+            check_stored_values(&base, schema, shared.budget)?;
+            base = base.with_schema(schema);
+        }
+
+        let mut slicer = runs.slicer(shared.budget.slice);
+        if replaces_all(commit.operation) {
+            // Its slices also read every stored key, to find those that are missing.
+            slicer.add_segments(base.current_segments())?;
+        }
+        let fewest_slices = if runs.size().rows >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 };
+        let slices = shared.options.tracked("writing", slicer.cut(fewest_slices));
+        let planner = Planner::new(Arc::clone(&base), &commit, options, origins);
+        let plans = pipeline::map(slices, shared.budget.threads, move |slice| planner.plan(runs.order(&slice), &slice));
+        let definition = evolved.map(|schema| schema.definition().clone());
+        carry_out(turn, &base, commit, Record { definition, ..Record::default() }, plans, options)
+    }
 }
 
 fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> Result<()> {
     if options.partial && operation != Operation::Upsert {
         return Err(Error::invalid(format_args!("a {operation} cannot be partial")));
     }
-    if options.max_delete_percent.iter().chain(&options.max_change_percent).any(|limit| !(0.0..=100.0).contains(limit))
-    {
-        return Err(Error::invalid("a limit on deletes or changes is a percentage, from 0 to 100"));
-    }
     if operation != Operation::Upsert && base.schema.has_integer_positions() {
         return Err(Error::invalid(format_args!(
             "a {operation} has no place in an integer sequence: upsert rows flagged as deletes instead (--op-column)"
         )));
     }
-    Ok(())
+    limits::check_percentages(options)
 }
 
-/// `accept` checks a batch, given the number of its origin.
+/// The encoded keys of `input`, in order and each once.
+pub(crate) fn distinct_keys_of(
+    shared: &Shared,
+    schema: &TableSchema,
+    input: &mut dyn Iterator<Item = Result<Rows>>,
+) -> Result<BinaryArray> {
+    // A delete needs the same of its input: the key columns, and nothing else.
+    let intake = Intake::strict(schema, Operation::Delete, 0);
+    let accept = move |rows: &Rows, origin| intake.accept(rows, origin);
+    let (runs, _) = sort_input(shared, input, Operation::Delete, accept, |_| Ok(()))?;
+    runs.distinct_keys()
+}
+
+/// Checks and sorts all the input, on several threads.
+///
+/// `accept` checks a batch, given the number of its origin. `report` gets what it found, in the order of the input.
 pub(super) fn sort_input(
     shared: &Shared,
     input: &mut dyn Iterator<Item = Result<Rows>>,
-    commit: &mut CommitRecord,
-    options: &WriteOptions,
+    operation: Operation,
     accept: impl Fn(&Rows, u64) -> Result<(Chunk, Findings)> + Send + Sync + 'static,
+    mut report: impl FnMut(Findings) -> Result<()>,
 ) -> Result<(Runs, Origins)> {
-    let (mut origins, mut rows_so_far, limit) = (Origins::default(), 0, shared.budget.slice);
+    let mut origins = Origins::default();
+    let mut rows_so_far = 0;
     let pieces = input.map(|rows| {
         let mut rows = rows?;
         rows.check_lengths()?;
         if let Numbers::Running = rows.numbers {
             rows.numbers = Numbers::RowsFrom(rows_so_far + 1);
         }
-        let size =
-            Size { rows: rows.batch.num_rows(), bytes: rows.batch.columns().iter().map(|c| array_bytes(c)).sum() };
-        rows_so_far += size.rows as u64;
-        let (step, origin) =
-            (size.rows.div_ceil(size.share_of(limit).ceil().max(1.0) as usize).max(1), origins.number(rows.origin()));
-        // An empty batch still has its columns checked.
-        Ok((0..size.rows.max(1))
-            .step_by(step)
-            .map(move |start| (rows.slice(start, step.min(size.rows - start)), origin)))
+        rows_so_far += rows.batch.num_rows() as u64;
+        let origin = origins.number(rows.origin());
+        Ok(cut_to_size(rows, shared.budget.slice).map(move |piece| (piece, origin)))
     });
-    let mut sorter = Sorter::new(shared);
-    let keeps_keys = commit.operation == Operation::Sync;
     let sort_piece = move |(rows, origin): (Rows, u64)| {
         let (mut chunk, findings) = accept(&rows, origin)?;
-        if !findings.rejections.is_empty() && !keeps_keys {
-            chunk.arrays = select::filter(&chunk.arrays, chunk.deletes().iter().map(|&flag| flag != KEPT).collect())?;
+        if !findings.rejections.is_empty() && operation != Operation::Sync {
+            chunk = chunk.filter(!&chunk.rows_of_kind(RowKind::SetAside))?;
         }
         Ok((sort(chunk)?, findings))
     };
+    let mut sorter = Sorter::new(shared, shared.budget.memory_bytes / 2);
     for piece in pipeline::map(pipeline::flatten(pieces), shared.budget.threads, sort_piece) {
         let (run, findings) = piece?;
-        findings.report(commit, options)?;
+        report(findings)?;
         sorter.push(run)?;
     }
     Ok((sorter.finish(), origins))
+}
+
+/// Even pieces within `limit`. An empty batch is one piece, so that its columns are still checked.
+fn cut_to_size(rows: Rows, limit: Size) -> impl Iterator<Item = Rows> {
+    let len = rows.batch.num_rows();
+    let size = Size { rows: len, bytes: rows.batch.columns().iter().map(|column| array_bytes(column)).sum() };
+    let pieces = size.share_of(limit).ceil().max(1.0) as usize;
+    let step = len.div_ceil(pieces).max(1);
+    (0..len.max(1)).step_by(step).map(move |start| rows.slice(start, step.min(len - start)))
 }

@@ -1,18 +1,23 @@
-//! Writes. Data flows one way: input rows, sorted runs, a plan for each slice, segments, the commit.
+//! Writes. Data flows one way:
+//!
+//! ```text
+//! input -> intake -> sorted runs -> a plan for each slice of keys -> segments and marks -> the commit
+//! ```
+//!
+//! `load.rs` drives these steps, and is the place to start reading.
 
 mod chunk;
 pub(crate) mod commit;
-mod fill;
 mod findings;
 pub(crate) mod import;
 mod intake;
+mod label;
+pub(crate) mod limits;
 pub(crate) mod load;
 mod options;
-mod plan;
-mod profile;
+pub(crate) mod plan;
 mod sort;
 mod spill;
-mod unchanged;
 pub(crate) mod widening;
 
 pub use self::findings::Rejection;

@@ -1,12 +1,11 @@
 use lalian_format::commits::{CommitRecord, Counts};
 use lalian_format::{Position, Version};
 
-use crate::error::names::quoted;
 use crate::runtime::progress::Callback;
 use crate::storage::state::State;
 use crate::values::convert::column_type;
 use crate::values::text::{MICROS_PER_DAY, now_micros};
-use crate::{ColumnType, Commit, Error, Operation, Rejection, Result, Rows, Value};
+use crate::{ColumnType, Error, Operation, Rejection, Result, Rows, Value};
 
 /// How far ahead of the clock a time may lie. A mistyped year would otherwise block every later write.
 pub(crate) const MOST_MICROS_AHEAD: i64 = MICROS_PER_DAY;
@@ -18,8 +17,8 @@ type OnReject = dyn Fn(&Rejection) -> Result<()> + Send + Sync;
 #[must_use]
 pub struct WriteOptions {
     at: Option<Value>,
-    label: Option<String>,
-    digest: Option<String>,
+    pub(super) label: Option<String>,
+    pub(super) digest: Option<String>,
     meta: Vec<(String, String)>,
     pub(super) evolves: bool,
     needs: Option<Vec<(String, ColumnType)>>,
@@ -28,6 +27,9 @@ pub struct WriteOptions {
     pub(crate) allow_missing: bool,
     pub(crate) max_delete_percent: Option<f64>,
     pub(crate) max_change_percent: Option<f64>,
+    pub(crate) max_rejects_percent: Option<f64>,
+    pub(crate) blocks: bool,
+    pub(crate) is_sharded_job: bool,
     pub(crate) on_reject: Option<Callback<OnReject>>,
 }
 
@@ -43,13 +45,16 @@ impl WriteOptions {
         self
     }
 
-    /// Names the write. If a commit has this label already, the write is skipped and reports that commit.
+    /// Names one piece of work. If a commit has this label and did the same work, the write is skipped and reports that
+    /// commit. If it did other work, the write is refused. A purge is never skipped.
+    ///
+    /// The same work is the same operation on the same rows, in any order and apart from ignored columns.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into());
         self
     }
 
-    /// A digest of the input. A write that repeats a label with another digest is refused, not skipped.
+    /// Stands for the input when a label is repeated, in place of its rows, which a skipped write then does not read.
     pub fn digest(mut self, digest: impl Into<String>) -> Self {
         self.digest = Some(digest.into());
         self
@@ -127,23 +132,32 @@ impl WriteOptions {
         self
     }
 
-    /// The commit that makes this write needless, if there is one.
-    pub(crate) fn repeated_commit(&self, state: &State) -> Result<Option<Commit>> {
-        let Some(label) = &self.label else { return Ok(None) };
-        let Some(earlier) = state.labelled(label)? else { return Ok(None) };
-        if earlier.digest.as_ref().zip(self.digest.as_ref()).is_some_and(|(then, now)| then != now) {
-            let message =
-                format_args!("version {} has the label {}, and loaded other bytes", earlier.version, quoted(label));
-            return Err(out_of_order(state, message, Version(earlier.version.0 - 1)));
-        }
-        Ok(Some(Commit::repeated(earlier)))
+    /// The share of its rows that a load may set aside. By default it is refused if it sets aside every row, or over
+    /// half of them and over ten.
+    pub fn max_rejects_percent(mut self, percent: f64) -> Self {
+        self.max_rejects_percent = Some(percent);
+        self
+    }
+
+    /// For a purge: the keys stay out for good, however late their rows are.
+    pub fn block(mut self, blocks: bool) -> Self {
+        self.blocks = blocks;
+        self
+    }
+
+    /// Says that the write is part of a job on a sharded table. A shard refuses any other load.
+    pub fn sharded_job(mut self, is_sharded_job: bool) -> Self {
+        self.is_sharded_job = is_sharded_job;
+        self
     }
 
     /// The record of the commit after `state`, with no counts yet.
     pub(crate) fn record(&self, state: &State, operation: Operation) -> Result<CommitRecord> {
         let now = now_micros();
-        let has_time =
-            !matches!(operation, Operation::Alter | Operation::Rollback | Operation::Expire | Operation::Purge);
+        let has_time = operation.is_load();
+        if self.blocks && operation != Operation::Purge {
+            return Err(Error::invalid(format_args!("a {operation} cannot block keys: a purge does")));
+        }
         let time = match (&self.at, has_time) {
             (Some(_), false) => {
                 return Err(Error::invalid(format_args!("this {operation} takes no time: it applies to all history")));
@@ -167,7 +181,7 @@ impl WriteOptions {
     }
 }
 
-fn out_of_order(state: &State, message: std::fmt::Arguments, fitting: Version) -> Error {
+pub(super) fn out_of_order(state: &State, message: std::fmt::Arguments, fitting: Version) -> Error {
     Error::out_of_order(message, (fitting >= state.retention.oldest_version).then_some(fitting.0))
 }
 

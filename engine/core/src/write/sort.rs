@@ -37,8 +37,11 @@ impl Runs {
         distinct_keys(&self.0.iter().map(Chunk::keys).collect::<Vec<_>>())
     }
 
-    pub(super) fn add_to(&self, slicer: &mut Slicer) {
+    /// A slicer that knows the keys of these runs.
+    pub(super) fn slicer(&self, limit: Size) -> Slicer {
+        let mut slicer = Slicer::new(KeyRange::default(), limit);
         self.0.iter().for_each(|run| slicer.add_keys(run.keys(), run.size()));
+        slicer
     }
 
     /// The rows of `slice`, if there are any.
@@ -72,7 +75,8 @@ impl Ordered {
 
     /// Only the keys numbered in `kept`, which ascend.
     pub(super) fn only(self, kept: &[u32]) -> Self {
-        let (mut slots, mut starts) = (Vec::new(), vec![0]);
+        let mut slots = Vec::new();
+        let mut starts = vec![0];
         for bounds in kept.iter().map(|&key| &self.starts[key as usize..][..2]) {
             slots.extend_from_slice(&self.slots[bounds[0] as usize..bounds[1] as usize]);
             starts.push(slots.len() as u32);
@@ -80,7 +84,8 @@ impl Ordered {
         Self { slots, starts, ..self }
     }
 
-    fn copy(&self) -> Result<Chunk> {
+    /// The rows in their order, without their key columns.
+    pub(super) fn copy(&self) -> Result<Chunk> {
         let sources: Vec<_> = self.pieces.iter().map(|piece| piece.arrays.as_slice()).collect();
         Ok(Chunk { arrays: select::pick(&sources, &self.slots)? })
     }
@@ -97,21 +102,23 @@ pub(super) struct Sorter<'a> {
     /// Those that came after them.
     unmerged: Runs,
     heap_bytes: usize,
+    most_heap_bytes: usize,
 }
 
 impl<'a> Sorter<'a> {
-    pub(super) fn new(shared: &'a Shared) -> Self {
-        Self { shared, merged: Runs::default(), unmerged: Runs::default(), heap_bytes: 0 }
+    pub(super) fn new(shared: &'a Shared, most_heap_bytes: usize) -> Self {
+        Self { shared, merged: Runs::default(), unmerged: Runs::default(), heap_bytes: 0, most_heap_bytes }
     }
 
     pub(super) fn push(&mut self, run: Chunk) -> Result<()> {
-        let (size, budget) = (run.size(), self.shared.budget);
+        let size = run.size();
         if size.rows == 0 {
             return Ok(());
         }
-        let fits = self.heap_bytes + size.bytes <= budget.memory_bytes / 2;
-        let rows_of_a_slice = (size.rows as f64 / size.share_of(budget.slice)) as usize;
-        if !fits && (self.merged.0.len() + self.unmerged.0.len()) * FEWEST_ROWS_FROM_A_RUN < rows_of_a_slice {
+        let fits = self.heap_bytes + size.bytes <= self.most_heap_bytes;
+        let rows_of_a_slice = (size.rows as f64 / size.share_of(self.shared.budget.slice)) as usize;
+        let runs = self.merged.0.len() + self.unmerged.0.len();
+        if !fits && runs * FEWEST_ROWS_FROM_A_RUN < rows_of_a_slice {
             self.unmerged.0.extend(spill(self.shared, &run, [Ok(run.clone())].into_iter())?);
             return Ok(());
         }
@@ -126,10 +133,10 @@ impl<'a> Sorter<'a> {
     }
 
     fn merge(&mut self) -> Result<()> {
-        let (runs, budget) = (std::mem::take(&mut self.unmerged), self.shared.budget);
-        let (like, mut slicer) = (runs.0[0].clone(), Slicer::new(KeyRange::default(), budget.slice));
-        runs.add_to(&mut slicer);
-        let slices = pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| {
+        let runs = std::mem::take(&mut self.unmerged);
+        let like = runs.0[0].clone();
+        let slices = runs.slicer(self.shared.budget.slice).cut(1);
+        let slices = pipeline::map(slices.into_iter().map(Ok), self.shared.budget.threads, move |slice| {
             runs.order(&slice).map(|rows| rows.copy()).transpose()
         });
         self.merged.0.extend(spill(self.shared, &like, pipeline::flatten(slices))?);

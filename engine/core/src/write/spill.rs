@@ -10,7 +10,8 @@ use arrow_schema::{Field, Schema};
 
 use super::chunk::Chunk;
 use crate::Result;
-use crate::storage::directory::{Drafts, FileName};
+use crate::storage::directory::Drafts;
+use crate::storage::file_name::FileName;
 use crate::storage::shared::Shared;
 
 /// The same `chunks`, which have the columns of `like`, as views of one file.

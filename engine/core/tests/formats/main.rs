@@ -44,6 +44,13 @@ fn account(table: &Table) -> String {
     lines.iter().map(|line| format!("{}\n", line.replace('\0', "\\0"))).collect()
 }
 
+/// The format versions of the files that start with theirs, lowest first.
+fn formats_in(folder: &Path) -> Vec<u32> {
+    let files = folder.read_dir().unwrap().map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
+    let versions = files.filter(|bytes| bytes.starts_with(b"LAL") && bytes[3] != b'S').map(|bytes| bytes[4].into());
+    versions.collect::<std::collections::BTreeSet<u32>>().into_iter().collect()
+}
+
 fn check(table: &Table, wanted: &str) {
     assert!(table.verify().unwrap().faults.is_empty());
     assert_eq!(account(table), wanted, "{table:?}");
@@ -80,7 +87,12 @@ fn tables_of_every_format_version_open_read_and_take_writes() {
             assert_eq!(store.table().snapshot().unwrap().storage().unwrap().unflushed_rows, 3);
             assert_eq!(store.get("theme").unwrap().unwrap(), b"blue");
         }
-        check(&Table::open(copy.path()).unwrap(), &std::fs::read_to_string(stored.with_extension("txt")).unwrap());
+        let table = Table::open(copy.path()).unwrap();
+        let wanted = std::fs::read_to_string(stored.with_extension("txt")).unwrap();
+        assert_eq!(account(&table), wanted);
+        assert_eq!(formats_in(copy.path()), [version], "a read upgrades nothing");
+        check(&table, &wanted);
+        assert_eq!(formats_in(copy.path()).first(), Some(&lalian_format::FORMAT_VERSION));
     }
 }
 

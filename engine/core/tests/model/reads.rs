@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
-use lalian::{Batches, Comparison, HistoryOptions, JoinOptions, ScanOptions, Snapshot, Value};
+use lalian::{Batches, Comparison, ErrorKind, HistoryOptions, JoinOptions, ScanOptions, Snapshot, Value};
 use lalian_testkit::oracle::{Key, State};
 use lalian_testkit::{Cells, cells, cells_of};
 
@@ -88,8 +88,28 @@ impl Run {
         assert_eq!(found, wanted.get(&key).map(|row| self.cells(&key, row)));
     }
 
+    pub fn check_right_or_expired(&self, version: u64) {
+        match self.now().at_version(version) {
+            Ok(then) => {
+                assert_eq!(cells(then.scan(&ScanOptions::new())), self.rows(&self.oracle.scan(None, version)));
+                self.check_history_at(version, None);
+            }
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Expired),
+        }
+    }
+
     fn check_history(&mut self) {
-        let (version, key) = (self.some_version(), self.random.bool().then(|| self.some_key()));
+        let version = self.some_version();
+        let key = self.random.bool().then(|| self.some_key());
+        self.check_history_at(version, key);
+    }
+
+    /// Only in a sequence table may an expiry change how an interval began, and only if that was by the horizon.
+    fn start_is_promised(&self, start: i64) -> bool {
+        !self.oracle.has_sequence || start > self.horizon
+    }
+
+    pub fn check_history_at(&self, version: u64, key: Option<Key>) {
         let intervals = self
             .oracle
             .history(version)
@@ -100,23 +120,19 @@ impl Run {
                 (interval.end.map(|end| printed_time(end.0)), interval.end.map_or("current", |end| end.1));
             let added =
                 [Some(printed_time(interval.start)), end, Some(state.into()), Some(interval.version.to_string())];
-            with(self.cells(&interval.key, &interval.row), added)
+            (with(self.cells(&interval.key, &interval.row), added), self.start_is_promised(interval.start))
         });
         let options = key.iter().fold(HistoryOptions::new(), |options, key| options.key(values(key)));
-        // How an interval began is not promised if it began by the horizon.
-        let (from, loaded) =
-            (2 + self.columns.len(), 2 + self.columns.iter().position(|&name| name == "loaded").unwrap());
-        let clip = |mut row: Cells| {
-            let began_by_horizon = self.horizon > 0
-                && row[from].as_ref().unwrap().replace('Z', "") <= printed_time(self.horizon).replace('Z', "");
-            [from, from + 3, if self.oracle.ignores_loaded { loaded } else { from }]
-                .into_iter()
-                .filter(|_| began_by_horizon)
-                .for_each(|place| row[place] = None);
-            row
-        };
+        let wanted: Vec<_> = wanted.collect();
         let found = cells(self.now().at_version(version).unwrap().history(&options));
-        assert_eq!(found.into_iter().map(clip).collect::<Vec<_>>(), wanted.map(clip).collect::<Vec<_>>());
+        assert_eq!(found.len(), wanted.len());
+        let valid_from = 2 + self.columns.len();
+        for (mut found, (wanted, start_is_promised)) in found.into_iter().zip(wanted) {
+            if !start_is_promised {
+                [valid_from, valid_from + 3].into_iter().for_each(|column| found[column] = wanted[column].clone());
+            }
+            assert_eq!(found, wanted, "version {version}, horizon {}", self.horizon);
+        }
     }
 
     fn check_join(&mut self) {
@@ -134,7 +150,7 @@ impl Run {
             let found = history
                 .iter()
                 .find(|own| own.key == *key && own.start <= *seen && own.end.is_none_or(|end| *seen < end.0));
-            let began_by_horizon = found.is_some_and(|found| self.horizon > 0 && found.start <= self.horizon);
+            let began_by_horizon = found.is_some_and(|found| !self.start_is_promised(found.start));
             let matched =
                 found.map(|found| with(self.cells(key, &found.row).split_off(2), [Some(printed_time(found.start))]));
             (with(given(fact), matched.unwrap_or(vec![None; self.columns.len() + 1])), began_by_horizon)
@@ -145,8 +161,7 @@ impl Run {
         );
         assert_eq!(found.len(), facts.len());
         for (found, (wanted, began_by_horizon)) in found.into_iter().zip(wanted) {
-            // The first column after the facts' is never ignored.
-            let promised = if began_by_horizon { 4 } else { wanted.len() };
+            let promised = wanted.len() - usize::from(began_by_horizon);
             assert_eq!(found[..promised], wanted[..promised]);
         }
     }

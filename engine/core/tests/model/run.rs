@@ -181,18 +181,20 @@ impl Run {
     }
 
     fn forget(&mut self) {
-        self.oracle.times.push(None);
         if self.random.bool() {
             let key = self.some_key();
-            self.oracle.events.remove(&key);
-            self.table.purge([lalian::Value::from(&key.0), key.1.into()], &WriteOptions::new()).unwrap();
-        } else {
-            self.horizon = self.random.i64(self.horizon / SECOND..=self.clock / SECOND) * SECOND;
-            self.table.expire(time(self.horizon), &WriteOptions::new()).unwrap();
-            // Whichever versions the table still offers must be right in full.
-            let now = self.table.snapshot().unwrap();
-            self.oldest_version = (0..).find(|&version| now.at_version(version).is_ok()).unwrap();
+            let blocks = self.random.usize(..4) == 0;
+            self.oracle.purge(&key, blocks);
+            self.table.purge([lalian::Value::from(&key.0), key.1.into()], &WriteOptions::new().block(blocks)).unwrap();
+            return;
         }
+        self.oracle.times.push(None);
+        self.horizon = self.random.i64(self.horizon / SECOND..=self.clock / SECOND) * SECOND;
+        self.table.expire(time(self.horizon), &WriteOptions::new()).unwrap();
+        let promised = self.oldest_version.max(self.oracle.last_version_to_reach(self.horizon));
+        (self.oldest_version..promised).for_each(|version| self.check_right_or_expired(version));
+        self.oldest_version = promised;
+        self.check_history_at(promised, None);
     }
 
     fn write(&mut self) {

@@ -6,6 +6,7 @@
 #![expect(clippy::unwrap_used, reason = "test code")]
 
 mod damage;
+mod threads;
 
 use std::collections::BTreeSet;
 
@@ -16,13 +17,18 @@ use lalian_testkit::{MODES, seeds};
 
 const FAULTS: [Fault; 4] = [Fault::PowerCut, Fault::Kill, Fault::Error, Fault::Full];
 
-/// Runs `session` with one fault, and checks what follows. Returns the world as the fault left it.
+/// Runs `session` with a fault, and checks what follows. Returns the world as the fault left it.
+/// If the process can outlive the fault, half the trials add a second one while it deals with the first.
 fn trial(world: &World, session: &Session, plan: (usize, Fault), seed: u64) -> Result<World, String> {
     let (mut struck, mut random) = (world.clone(), fastrand::Rng::with_seed(seed));
     struck.machine.random = random.fork();
-    struck.run(session, Some(plan))?;
+    let mut faults = vec![plan];
+    if matches!(plan.1, Fault::Error | Fault::Full) && random.bool() {
+        faults.push((plan.0 + random.usize(1..12), FAULTS[random.usize(..FAULTS.len())]));
+    }
+    struck.run(session, &faults).map_err(|broken| format!("{faults:?}: {broken}"))?;
     let mut after = struck.clone();
-    if plan.1 != Fault::PowerCut && random.bool() {
+    if faults.iter().all(|(_, fault)| *fault != Fault::PowerCut) && random.bool() {
         after.cut_power()?;
     }
     after.recover().map(|()| struck)
@@ -37,7 +43,7 @@ fn try_every_call(
     random: &mut fastrand::Rng,
 ) -> Result<u64, String> {
     let (mut next, mut trials) = (world.clone(), 0);
-    next.run(session, None).map_err(|fault| format!("{session:?}: {fault}"))?;
+    next.run(session, &[]).map_err(|fault| format!("{session:?}: {fault}"))?;
     let plans: Vec<_> =
         FAULTS.into_iter().flat_map(|fault| (0..next.machine.calls).map(move |call| (call, fault))).collect();
     let chosen = random.usize(..2 * plans.len());
@@ -96,7 +102,7 @@ fn sessions_with_every_sync() -> Vec<(World, Session)> {
         session(&[Backup], true, true),
     ] {
         all.push((world.clone(), session.clone()));
-        world.run(&session, None).unwrap();
+        world.run(&session, &[]).unwrap();
     }
     all
 }
@@ -104,14 +110,14 @@ fn sessions_with_every_sync() -> Vec<(World, Session)> {
 /// Kills `session` at each call, and then cuts the power at once, or at some call of the next process.
 fn crash_twice(world: &World, session: &Session, seed: u64) -> Verdict {
     let (mut whole, mut random) = (world.clone(), fastrand::Rng::with_seed(seed));
-    whole.run(session, None)?;
+    whole.run(session, &[])?;
     let next = Session { steps: vec![(Kind::SmallUpsert, 9)], is_durable: true, closes: true, spills: false };
     for call in (0..=whole.machine.calls).rev() {
         let mut struck = world.clone();
         struck.machine.random = random.fork();
-        struck.run(session, Some((call, Fault::Kill)))?;
+        struck.run(session, &[(call, Fault::Kill)])?;
         struck.clone().cut_power()?;
-        struck.run(&next, Some((random.usize(5..20), Fault::PowerCut)))?;
+        struck.run(&next, &[(random.usize(5..20), Fault::PowerCut)])?;
     }
     Ok(())
 }
@@ -122,7 +128,7 @@ fn every_sync_is_needed() {
     let syncs_of = |(world, session): &(World, Session)| {
         let mut world = world.clone();
         world.machine.syncs.clear();
-        world.run(session, None).unwrap();
+        world.run(session, &[]).unwrap();
         world.machine.syncs
     };
     let sites: BTreeSet<Site> = sessions.iter().flat_map(syncs_of).collect();

@@ -10,7 +10,7 @@ use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use lalian::fs::{Bytes, Filesystem, FollowedFile, WritableFile};
+use lalian::fs::{Bytes, Filesystem, FollowedFile, HeldFile, WritableFile};
 
 /// The line that asked for a sync.
 pub type Site = &'static Location<'static>;
@@ -84,8 +84,8 @@ pub struct Machine {
     files: Vec<Arc<File>>,
     pub random: fastrand::Rng,
     pub calls: usize,
-    /// The number of the call at which to strike, and how.
-    pub plan: Option<(usize, Fault)>,
+    /// The numbers of the calls at which to strike, and how.
+    pub plan: Vec<(usize, Fault)>,
     pub struck: Option<Fault>,
     capacity: usize,
     pub ignored_sync: Option<Site>,
@@ -102,7 +102,7 @@ impl Machine {
             files: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
             calls: 0,
-            plan: None,
+            plan: Vec::new(),
             struck: None,
             capacity: usize::MAX,
             ignored_sync: None,
@@ -112,7 +112,10 @@ impl Machine {
 
     /// A new process, with room on the disk.
     pub fn restart(&mut self) {
-        (self.calls, self.plan, self.struck, self.capacity) = (0, None, None, usize::MAX);
+        self.calls = 0;
+        self.plan.clear();
+        self.struck = None;
+        self.capacity = usize::MAX;
     }
 
     pub fn cut_power(&mut self) {
@@ -156,14 +159,19 @@ impl Machine {
         self.files().map(|(_, bytes)| bytes.len()).sum()
     }
 
+    pub fn is_gone(&self) -> bool {
+        matches!(self.struck, Some(Fault::PowerCut | Fault::Kill))
+    }
+
     /// Counts a call, and does `work` unless a fault stops it. `work` learns whether the call is going to fail.
     fn call<T>(&mut self, work: impl FnOnce(&mut Self, bool) -> io::Result<T>) -> io::Result<T> {
-        let fault = self.plan.filter(|plan| plan.0 == self.calls).map(|plan| plan.1);
-        (self.calls, self.struck) = (self.calls + 1, self.struck.or(fault));
+        let fault = self.plan.iter().find(|(call, _)| *call == self.calls).map(|(_, fault)| *fault);
+        self.calls += 1;
+        if !self.is_gone() {
+            self.struck = fault.or(self.struck);
+        }
         match fault {
-            _ if matches!(self.struck, Some(Fault::PowerCut | Fault::Kill)) => {
-                Err(io::Error::other("the process is gone"))
-            }
+            _ if self.is_gone() => Err(io::Error::other("the process is gone")),
             Some(Fault::Error) => work(self, true).and(Err(io::Error::other("a simulated fault"))),
             Some(_) => {
                 self.capacity = self.used_bytes() + self.random.usize(..600);
@@ -295,10 +303,10 @@ impl Filesystem for SimulatedDisk {
     }
 
     /// A simulation has one writer at a time.
-    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>> {
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Box<dyn HeldFile>>> {
         match self.create(path) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-            _ => Ok(Some(Box::new(()))),
+            _ => Ok(Some(Box::new(Lock))),
         }
     }
 }
@@ -307,6 +315,20 @@ struct OpenFile {
     disk: SimulatedDisk,
     number: usize,
     path: PathBuf,
+}
+
+struct Lock;
+
+impl HeldFile for Lock {
+    fn is_in_place(&self) -> io::Result<bool> {
+        Ok(true)
+    }
+}
+
+impl HeldFile for OpenFile {
+    fn is_in_place(&self) -> io::Result<bool> {
+        Ok(self.disk.machine().file(&self.path)? == self.number)
+    }
 }
 
 impl FollowedFile for OpenFile {

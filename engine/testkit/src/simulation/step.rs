@@ -147,15 +147,18 @@ impl Model {
                 self.oracle.rollbacks.push((target, version));
                 table.rollback(target, &untimed)
             }
+            Kind::Expire if has_sequence && self.oracle.highest_position().is_none() => return (Ok(()), None),
             Kind::Expire => {
-                (self.horizon, self.oldest_target) = (random.i64(self.horizon..at), version);
+                let latest = if has_sequence { self.oracle.highest_position().unwrap() + 1 } else { at - 1 };
+                self.horizon = random.i64(self.horizon..=latest.max(self.horizon));
+                self.oldest_target = version;
                 table.expire(
                     if has_sequence { self.horizon.into() } else { lalian::Value::from(time(self.horizon)) },
                     &untimed,
                 )
             }
             Kind::Purge => {
-                self.oracle.events.remove(&first);
+                self.oracle.purge(&first, false);
                 table.purge([lalian::Value::from(&first.0), first.1.into()], &untimed)
             }
         };

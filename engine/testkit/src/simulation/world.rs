@@ -87,10 +87,10 @@ impl World {
     }
 
     /// Runs one process. A call that fails leaves it running, and it carries on with its next step.
-    pub fn run(&mut self, session: &Session, plan: Option<(usize, Fault)>) -> Verdict {
+    pub fn run(&mut self, session: &Session, plan: &[(usize, Fault)]) -> Verdict {
         self.machine.restart();
         let disk = SimulatedDisk::new(self.machine.clone());
-        disk.machine().plan = plan;
+        disk.machine().plan = plan.to_vec();
         let options =
             options(&disk).durable(session.is_durable).memory_bytes(if session.spills { 900 } else { 1 << 20 });
         let excused = |error: lalian::Error| match disk.machine().struck {
@@ -120,7 +120,7 @@ impl World {
             Err(error) => excused(error).and_then(|()| self.settle(&disk.machine(), 2, false))?,
         }
         self.machine = disk.machine().clone();
-        if plan.is_some_and(|plan| plan.1 == Fault::PowerCut) { self.cut_power() } else { Ok(()) }
+        if plan.iter().any(|(_, fault)| *fault == Fault::PowerCut) { self.cut_power() } else { Ok(()) }
     }
 
     fn open(&mut self, options: &Options, is_first_refused: bool) -> Result<Table> {
@@ -190,13 +190,14 @@ impl World {
     /// Checks that the table takes a new write, clears up after the last process, and keeps it all in a power cut.
     pub fn recover(&mut self) -> Verdict {
         let steps = vec![(Kind::SmallUpsert, 0)];
-        self.run(&Session { steps, is_durable: true, closes: true, spills: false }, None)?;
+        self.run(&Session { steps, is_durable: true, closes: true, spills: false }, &[])?;
         let disk = SimulatedDisk::new(self.machine.clone());
         let storage =
             options(&disk).open(TABLE).and_then(|table| table.snapshot()?.storage()).map_err(|e| e.to_string())?;
         let names: Vec<_> =
             self.machine.files().filter_map(|(path, _)| path.strip_prefix(TABLE).ok()?.to_str()).collect();
-        let count = |part: &str| names.iter().filter(|name| name.contains(part)).count() as u64;
+        let count =
+            |part: &str| names.iter().filter(|name| name.contains(part) && !name.ends_with(".aside")).count() as u64;
         let wanted = [2 * (storage.segments + storage.history_segments), 1, 0, 1, self.has_stranger.into()];
         if ["segment-", "log-", "spill-", "MANIFEST", "notes"].map(count) != wanted {
             return Err(format!("the folder holds {names:?}"));

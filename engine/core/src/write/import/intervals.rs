@@ -1,0 +1,211 @@
+//! Reads the intervals of a zipper table, checks them, and turns them into events.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use arrow_array::{Array, Int64Array};
+use lalian_format::index::Stamp;
+use lalian_format::segment::StoredRows;
+use lalian_format::{Position, Version, fingerprint};
+
+use super::ImportOptions;
+use crate::error::names::{find_name, no_such_column, quoted};
+use crate::kernel::compare::mark_differences;
+use crate::kernel::order::Slot;
+use crate::kernel::select;
+use crate::values::convert::convert;
+use crate::values::text::MICROS_PER_DAY;
+use crate::values::value::describe_misfit;
+use crate::write::chunk::Chunk;
+use crate::write::findings::Findings;
+use crate::write::intake::{Intake, Origins};
+use crate::write::options::MOST_MICROS_AHEAD;
+use crate::{ColumnType, Error, ErrorKind, Result, Rows, TableSchema};
+
+pub(super) struct Importer {
+    pub(super) schema: TableSchema,
+    options: ImportOptions,
+    open_end: Option<Position>,
+    latest: Position,
+    /// The finest unit that any end uses, in microseconds.
+    end_unit: AtomicI64,
+}
+
+/// A row of a slice, or a tombstone for its key.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    row: u32,
+    pub(super) position: Position,
+    pub(super) tombstone: bool,
+    pub(super) follows_a_row: bool,
+}
+
+impl Importer {
+    pub(super) fn new(schema: &TableSchema, options: &ImportOptions, now_micros: i64) -> Result<Self> {
+        Ok(Self {
+            open_end: options.open_end.as_ref().map(|end| schema.position(end, "the open end")).transpose()?,
+            latest: Position(if schema.has_integer_positions() { i64::MAX } else { now_micros + MOST_MICROS_AHEAD }),
+            options: options.clone(),
+            end_unit: MICROS_PER_DAY.into(),
+            schema: schema.clone(),
+        })
+    }
+
+    pub(super) fn accept(&self, intake: &Intake, rows: &Rows, origin: u64) -> Result<(Chunk, Findings)> {
+        let names = || rows.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let [from, to] = [0, 1].map(|bound| match find_name(names(), &self.options.bounds[bound]) {
+            Some(column) => self.positions(rows, column, bound == 0),
+            None => Err(rows.source.iter().fold(no_such_column(&self.options.bounds[bound], names()), Error::at)),
+        });
+        let unstored: Vec<_> = self
+            .options
+            .unstored_columns()
+            .filter(|name| self.schema.find(name).is_none())
+            .map(|name| find_name(names(), name))
+            .collect();
+        let stored: Vec<_> =
+            (0..rows.batch.num_columns()).filter(|&column| !unstored.contains(&Some(column))).collect();
+        let (chunk, findings) =
+            intake.accept(&Rows { batch: rows.batch.project(&stored)?, unsent: Vec::new(), ..rows.clone() }, origin)?;
+        Ok((chunk.with_intervals(from?, to?), findings))
+    }
+
+    fn positions(&self, rows: &Rows, column: usize, is_start: bool) -> Result<Int64Array> {
+        let ty = if self.schema.has_integer_positions() { ColumnType::Int64 } else { ColumnType::TimestampTz };
+        let (given, name) = (rows.batch.column(column), quoted(rows.batch.schema_ref().field(column).name()));
+        let refuse = |row, kind, cause: String| {
+            Err(Error::new(kind, format_args!("{}: column {name}: {cause}", rows.origin().place(rows.number(row)))))
+        };
+        let converted = convert(given, &ty, self.schema.zone())?;
+        if let Some(&row) = converted.misfits.first() {
+            return refuse(row, ErrorKind::Misfit, describe_misfit(given, row, &ty));
+        }
+        let positions = self.schema.positions_of(&converted.values)?;
+        // A far end is open in whichever zone it was written.
+        let is_open = |end: i64| {
+            self.open_end.is_some_and(|open| end >= open.0 || (end > self.latest.0 && open.0 - end < MICROS_PER_DAY))
+        };
+        let positions: Int64Array = positions.unary_opt(|end| (is_start || !is_open(end)).then_some(end));
+        if !is_start && self.options.end_inclusive {
+            let unit_of = |end: i64| match self.schema.zone().midnight_after_midnight(end) {
+                Some(_) => MICROS_PER_DAY,
+                None => [1_000_000, 1000].into_iter().find(|unit| end % unit == 0).unwrap_or(1),
+            };
+            self.end_unit
+                .fetch_min(positions.iter().flatten().map(unit_of).min().unwrap_or(MICROS_PER_DAY), Ordering::Relaxed);
+        }
+        match positions.iter().position(|position| position.map_or(is_start, |position| position > self.latest.0)) {
+            Some(row) if positions.is_null(row) => refuse(row, ErrorKind::Invalid, "an interval needs a start".into()),
+            Some(row) => {
+                let time = self.schema.show_position(Position(positions.value(row)));
+                refuse(
+                    row,
+                    ErrorKind::Invalid,
+                    format!("{time} is more than 24 hours ahead of the clock; an end that means open needs --open-end"),
+                )
+            }
+            None => Ok(positions),
+        }
+    }
+
+    /// The first position after an inclusive end, given the start of the key's next interval.
+    fn after(&self, end: Position, next: Option<Position>) -> Position {
+        /// SQL Server's last tick of a day is 23:59:59.997.
+        const LONGEST_TICK_MICROS: i64 = 4000;
+        let (after, slack) = match self.end_unit.load(Ordering::Relaxed) {
+            _ if self.schema.has_integer_positions() => (end.0.saturating_add(1), 0),
+            MICROS_PER_DAY => (self.schema.zone().midnight_after_midnight(end.0).unwrap_or(end.0), 0),
+            unit => (end.0 + unit, if unit == 1000 { LONGEST_TICK_MICROS - unit } else { 0 }),
+        };
+        next.filter(|next| *next > end && next.0 <= after + slack).unwrap_or(Position(after))
+    }
+
+    /// The events of a slice, in the order of a segment.
+    pub(super) fn steps(&self, chunk: &Chunk, starts: &[u32], origins: &Origins) -> Result<Vec<Step>> {
+        let (Some(start_of), width) = (chunk.positions(), self.schema.width()) else {
+            return Err(Error::internal("an import has no starts"));
+        };
+        let (mut steps, show) = (Vec::<Step>::new(), |position| self.schema.show_position(position));
+        for key in starts.windows(2) {
+            let refuse = |row: usize, fault: String| {
+                let (column_index, key) =
+                    (origins.describe(chunk.place(row)), self.schema.show_key(chunk.keys().value(row)));
+                Err(Error::invalid(format_args!(
+                    "{column_index}: the interval of the key {key} from {} {fault}",
+                    show(start_of(row))
+                )))
+            };
+            // An interval that ends where it starts was never in force.
+            let is_in_force = |&row: &usize| self.options.end_inclusive || chunk.end(row) != Some(start_of(row));
+            let (mut rows, mut follows_a_row) =
+                ((key[0] as usize..key[1] as usize).filter(is_in_force).peekable(), false);
+            while let Some(row) = rows.next() {
+                let next = rows.peek().map(|&next| (next, start_of(next)));
+                let end = match chunk.end(row) {
+                    Some(end) if end < start_of(row) => {
+                        return refuse(row, format!("ends before it starts, at {}", show(end)));
+                    }
+                    Some(end) if self.options.end_inclusive => Some(self.after(end, next.map(|next| next.1))),
+                    end => end,
+                };
+                if let Some((next, _)) = next.filter(|next| end.is_none_or(|end| end > next.1)) {
+                    return refuse(
+                        next,
+                        format!(
+                            "overlaps the one from {}, at {}",
+                            show(start_of(row)),
+                            origins.describe(chunk.place(row))
+                        ),
+                    );
+                }
+                steps.push(Step { row: row as u32, position: start_of(row), tombstone: false, follows_a_row });
+                follows_a_row = end == next.map(|next| next.1);
+                steps.extend(end.filter(|_| !follows_a_row).map(|position| Step {
+                    row: row as u32,
+                    position,
+                    tombstone: true,
+                    follows_a_row: true,
+                }));
+            }
+        }
+        // A version that differs only in columns that are left out is none here.
+        let updates: Vec<usize> =
+            (0..steps.len()).filter(|&at| steps[at].follows_a_row && !steps[at].tombstone).collect();
+        let (pairs, mut differs): (Vec<_>, _) =
+            (updates.iter().map(|&at| (steps[at - 1].row, steps[at].row)).collect(), vec![false; updates.len()]);
+        for values in self.schema.compared_columns().iter().map(|&column_index| &chunk.values(width)[column_index]) {
+            mark_differences(values, values, &pairs, &mut differs)?;
+        }
+        let mut differs = differs.into_iter();
+        steps.retain(|step| step.tombstone || !step.follows_a_row || differs.next() == Some(true));
+        Ok(steps)
+    }
+
+    /// The open rows of a slice, and then the closed ones. `versions` are those of `steps`.
+    pub(super) fn to_rows(&self, chunk: &Chunk, steps: &[Step], versions: &[Version]) -> Result<[StoredRows; 2]> {
+        let key_of = |step: &Step| chunk.keys().value(step.row as usize);
+        let mut open = Vec::new();
+        let mut closed = Vec::new();
+        for (at, step) in steps.iter().enumerate() {
+            let stamp =
+                Stamp { version: versions[at], position: step.position, tombstone: step.tombstone, ..Stamp::default() };
+            let mut stamp = self.schema.rules().born_last(stamp);
+            if steps.get(at + 1).is_some_and(|next| key_of(next) == key_of(step)) {
+                stamp.end = stamp.end.min(versions[at + 1]);
+            }
+            let events = if stamp.end == Version::OPEN { &mut open } else { &mut closed };
+            events.push((step.row, stamp));
+        }
+        let bare = self.schema.bare_rows(chunk.keys())?;
+        let rows = |events: Vec<(u32, Stamp)>| -> Result<StoredRows> {
+            let keys: Vec<_> = events.iter().map(|&(row, _)| Slot { source: 0, row }).collect();
+            // A tombstone takes the bare row of its key, from the second source.
+            let values: Vec<_> =
+                events.iter().map(|&(row, stamp)| Slot { source: stamp.tombstone.into(), row }).collect();
+            let columns = select::pick(&[chunk.values(self.schema.width()), &bare], &values)?;
+            let stamps = events.iter().zip(fingerprint::of_rows(self.schema.definition(), &columns));
+            let stamps = stamps.map(|(&(_, stamp), fingerprint)| Stamp { fingerprint, ..stamp }).collect();
+            Ok(StoredRows { columns, keys: select::pick_bytes(&[chunk.keys()], &keys)?, stamps })
+        };
+        Ok([rows(open)?, rows(closed)?])
+    }
+}

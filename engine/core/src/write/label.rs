@@ -1,0 +1,153 @@
+//! A label names one piece of work: the same work again is skipped, and other work is refused.
+//!
+//! Each labelled commit keeps a digest of its work. That is the caller's, or else one made here.
+
+use std::borrow::Cow;
+
+use arrow_array::ArrayRef;
+use lalian_format::{Version, fingerprint};
+use twox_hash::{XxHash3_64, XxHash3_128};
+
+use super::options::out_of_order;
+use crate::error::names::quoted;
+use crate::storage::state::State;
+use crate::values::convert::{column_type, convert};
+use crate::{Commit, Error, Operation, Result, Rows, TableSchema, WriteOptions};
+
+impl WriteOptions {
+    fn lacks_digest(&self) -> bool {
+        self.label.is_some() && self.digest.is_none()
+    }
+
+    /// These options, with a digest of what `describe` writes if their label needs one.
+    #[inline]
+    pub(crate) fn for_work(&self, describe: impl FnOnce(&mut Vec<u8>)) -> Cow<'_, Self> {
+        if !self.lacks_digest() {
+            return Cow::Borrowed(self);
+        }
+        let mut work = Vec::new();
+        describe(&mut work);
+        Cow::Owned(self.clone().digest(format!("{:032x}", XxHash3_128::oneshot(&work))))
+    }
+
+    /// The earlier commit that makes this write needless, if its label is in the log.
+    #[inline]
+    pub(crate) fn repeated_commit(&self, state: &State, operation: Operation) -> Result<Option<Commit>> {
+        let Some(label) = &self.label else { return Ok(None) };
+        let earlier = state.labelled(label)?;
+        let Some(first) = earlier.first() else { return Ok(None) };
+        // A commit of format 1 may have no digest, and then only its operation can be compared.
+        let same = earlier.iter().find(|c| c.operation == operation && (c.digest.is_none() || c.digest == self.digest));
+        if let Some(same) = same {
+            return Ok(Some(Commit::repeated(same.clone())));
+        }
+        let difference = if first.operation == operation {
+            "its input was different".to_owned()
+        } else {
+            format!("its operation was {}, not {operation}", first.operation)
+        };
+        let message = format_args!("version {} has the label {}, and {difference}", first.version, quoted(label));
+        if first.operation.can_be_rolled_back() {
+            Err(out_of_order(state, message, Version(first.version.0 - 1)))
+        } else {
+            Err(Error::out_of_order(message, None))
+        }
+    }
+}
+
+/// The input of a load, which is digested as it is read if the load's label needs that.
+pub(crate) struct Input<'a> {
+    rows: &'a mut dyn Iterator<Item = Result<Rows>>,
+    digest: Option<RowsDigest>,
+    options: &'a WriteOptions,
+}
+
+impl<'a> Input<'a> {
+    pub(crate) fn new(
+        rows: &'a mut dyn Iterator<Item = Result<Rows>>,
+        schema: &TableSchema,
+        operation: Operation,
+        options: &'a WriteOptions,
+    ) -> Self {
+        let digest = RowsDigest {
+            schema: schema.clone(),
+            keys_only: operation == Operation::Delete,
+            sum: options.partial.into(),
+        };
+        Self { rows, digest: options.lacks_digest().then_some(digest), options }
+    }
+
+    /// The digest for the commit, once all the rows are read.
+    pub(crate) fn digest(&self) -> Option<String> {
+        self.digest.as_ref().map(|digest| format!("rows {:032x}", digest.sum)).or_else(|| self.options.digest.clone())
+    }
+
+    /// As [`WriteOptions::repeated_commit`]. It reads the rows only if the label is in the log, and nothing else tells.
+    pub(crate) fn repeated_commit(&mut self, state: &State, operation: Operation) -> Result<Option<Commit>> {
+        let Some(label) = self.options.label.as_ref().filter(|_| self.digest.is_some()) else {
+            return self.options.repeated_commit(state, operation);
+        };
+        if state.labelled(label)?.is_empty() {
+            return Ok(None);
+        }
+        self.try_for_each(|rows| rows.map(drop))?;
+        let mut options = self.options.clone();
+        options.digest = self.digest();
+        options.repeated_commit(state, operation)
+    }
+}
+
+impl Iterator for Input<'_> {
+    type Item = Result<Rows>;
+
+    fn next(&mut self) -> Option<Result<Rows>> {
+        let rows = self.rows.next()?;
+        let Some(digest) = &mut self.digest else { return Some(rows) };
+        Some(rows.and_then(|rows| digest.add(&rows).map(|()| rows)))
+    }
+}
+
+/// A sum of one hash for each row, and so the same for any order of rows or columns and any split into batches.
+///
+/// It is of the values as they came, so that no later change of the table's columns alters it.
+struct RowsDigest {
+    schema: TableSchema,
+    keys_only: bool,
+    sum: u128,
+}
+
+impl RowsDigest {
+    fn counts(&self, name: &str) -> bool {
+        let column = self.schema.find(name);
+        if self.keys_only {
+            return column.is_some_and(|column| self.schema.key_columns().contains(&column));
+        }
+        column.is_none_or(|column| !self.schema.definition().columns[column].ignored)
+    }
+
+    fn add(&mut self, rows: &Rows) -> Result<()> {
+        rows.check_lengths()?;
+        let seed = |name: &str| XxHash3_64::oneshot(name.trim().to_lowercase().as_bytes());
+        let mut hashes = vec![0; rows.batch.num_rows()];
+        for (field, given) in rows.batch.schema_ref().fields().iter().zip(rows.batch.columns()) {
+            if !self.counts(field.name()) {
+                continue;
+            }
+            // The kernel knows only the Arrow types that tables use.
+            let ty = column_type(field)?;
+            let values: ArrayRef = convert(given, &ty, self.schema.zone())?.values;
+            fingerprint::add_hashes(&values, seed(field.name()), &mut hashes);
+        }
+        let unsent = rows.unsent.iter().map(|(name, flags)| (!seed(name), flags));
+        for (flag_hash, flags) in unsent.chain(rows.deletes.iter().map(|deletes| (1, deletes))) {
+            for (hash, _) in hashes.iter_mut().zip(flags).filter(|(_, flag)| *flag == Some(true)) {
+                *hash = hash.wrapping_add(flag_hash);
+            }
+        }
+        // Each row is hashed once more, or the sum would not notice values that swap rows.
+        for hash in hashes {
+            self.sum = self.sum.wrapping_add(XxHash3_128::oneshot(&hash.to_le_bytes()));
+        }
+        Ok(())
+    }
+}

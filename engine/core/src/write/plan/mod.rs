@@ -1,0 +1,133 @@
+//! Decides what one slice of a write stores and closes. It reads the table and changes nothing.
+//!
+//! 1. `matching`: find each key's last stored event. A sync also finds the keys that are missing.
+//! 2. `placing`: give each row its position, fill it if it is partial, and keep the last at each position.
+//! 3. `deciding`: drop the rows that say what is stored already, and stamp the others.
+
+mod deciding;
+mod fill;
+mod matching;
+mod placing;
+mod profile;
+mod unchanged;
+
+use std::sync::Arc;
+
+use arrow_array::BinaryArray;
+use lalian_format::commits::{CommitRecord, Counts};
+use lalian_format::index::Stamp;
+use lalian_format::segment::StoredRows;
+use lalian_format::{Position, Version};
+
+use super::findings::Findings;
+use super::intake::Origins;
+use super::sort::Ordered;
+use crate::events::timeline::{Event, Sight};
+use crate::kernel::key_range::KeyRange;
+use crate::kernel::order::{Slot, order};
+use crate::kernel::select;
+use crate::read::profile::Profile;
+use crate::storage::state::Base;
+use crate::{Operation, Result, WriteOptions};
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) rows: Option<StoredRows>,
+    /// The stored rows that stop being their key's last.
+    pub(crate) closed: Vec<Slot>,
+    pub(crate) counts: Counts,
+    /// How many keys of the slice had a row. Only a sync counts them.
+    pub(crate) current_rows: u64,
+    pub(crate) findings: Findings,
+    pub(crate) profile: Profile,
+}
+
+pub(super) struct Planner {
+    base: Arc<Base>,
+    /// Whether the input is the whole table.
+    replaces_all: bool,
+    /// The commit that is being made.
+    version: Version,
+    time: Position,
+    /// Whether rows are stored without a look at the stored ones.
+    is_blind: bool,
+    options: WriteOptions,
+    origins: Origins,
+}
+
+pub(super) fn replaces_all(operation: Operation) -> bool {
+    matches!(operation, Operation::Sync | Operation::Restore)
+}
+
+impl Planner {
+    pub(super) fn new(base: Arc<Base>, commit: &CommitRecord, options: &WriteOptions, origins: Origins) -> Self {
+        Self {
+            base,
+            replaces_all: replaces_all(commit.operation),
+            version: commit.version,
+            time: commit.time,
+            is_blind: commit.counts.blind,
+            options: options.clone(),
+            origins,
+        }
+    }
+
+    /// `input` is the rows of `slice`. A sync has work to do even where there are none.
+    pub(super) fn plan(&self, input: Option<Ordered>, slice: &KeyRange) -> Result<Plan> {
+        let mut plan = Plan::default();
+        let keys = input.as_ref().map_or(Ok(BinaryArray::new_null(0)), Ordered::distinct_keys)?;
+        let (lasts, tombstones) = self.find_last_events(&keys, slice, &mut plan)?;
+        let mut rows = None;
+        if let Some(input) = input {
+            let matched = self.gather(input, keys, lasts, &mut plan.counts)?;
+            let placed = self.place(matched, &mut plan)?;
+            rows = self.decide(&placed, &mut plan)?;
+        }
+        plan.rows = match (rows, tombstones) {
+            (Some(rows), Some(tombstones)) => Some(merge_rows([rows, tombstones])?),
+            (rows, tombstones) => rows.or(tombstones),
+        };
+        plan.counts.events = plan.rows.as_ref().map_or(0, |rows| rows.stamps.len() as u64);
+        Ok(plan)
+    }
+
+    fn present(&self) -> Sight {
+        Sight::at(Version(self.version.0 - 1))
+    }
+
+    /// Where an event must go to change the present of a key whose last event is `last`.
+    fn position_after(&self, last: Option<&Event>) -> Position {
+        match last {
+            Some(last) if self.base.schema.sequence_column().is_some() => {
+                self.time.max(Position(last.stamp.position.0.saturating_add(1)))
+            }
+            _ => self.time,
+        }
+    }
+
+    /// The stamp of a tombstone that becomes its key's last event.
+    fn closing_tombstone(&self, last: &Event) -> Stamp {
+        let stamp = Stamp {
+            version: self.version,
+            position: self.position_after(Some(last)),
+            tombstone: true,
+            ..Stamp::default()
+        };
+        self.base.schema.rules().born_last(stamp)
+    }
+}
+
+fn take_keys(keys: &BinaryArray, rows: impl Iterator<Item = u32>) -> Result<BinaryArray> {
+    select::pick_bytes(&[keys], &rows.map(|row| Slot { source: 0, row }).collect::<Vec<_>>())
+}
+
+/// Two sets of rows with no key in common, as one.
+fn merge_rows(parts: [StoredRows; 2]) -> Result<StoredRows> {
+    let keys = parts.each_ref().map(|part| &part.keys);
+    let slots = order(&keys).slots;
+    Ok(StoredRows {
+        columns: select::pick(&parts.each_ref().map(|part| part.columns.as_slice()), &slots)?,
+        keys: select::pick_bytes(&keys, &slots)?,
+        stamps: slots.iter().map(|slot| parts[slot.source as usize].stamps[slot.row as usize]).collect(),
+    })
+}

@@ -1,0 +1,119 @@
+//! The stored types of format 2. Those that it did not change are format 1's.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::codec::envelope::Span;
+use crate::codec::stored::stored_struct;
+use crate::marks::{MarksEntry, NewMarks};
+use crate::model::{checkpoint, commit, definition, segment};
+use crate::v1::{Check, Column, KeyBounds, Mode, Operation, PositionBounds, Quality, VersionBounds, Void};
+pub(crate) use crate::v1::{CommitListHeader, IndexHeader, SmallCommit};
+use crate::{FieldId, FileId, Position, RowsetId, Version};
+
+/// Numbered sections that a reader may ignore, and a writer may drop. A release adds one with no new format version.
+pub(crate) type OptionalSections = Vec<(u32, Bytes)>;
+
+stored_struct!(Definition for definition::Definition {
+    columns: Vec<Column>,
+    key: Vec<FieldId>,
+    sequence: Option<FieldId>,
+    timezone: String,
+    mode: Mode,
+    checks: Vec<Check>,
+    serves_gets: bool,
+    next_field: FieldId,
+    fingerprint_epoch: u32,
+});
+
+stored_struct!(Counts for commit::Counts {
+    rows: u64,
+    events: u64,
+    duplicates: u64,
+    blind: bool,
+    inserted: u64,
+    updated: u64,
+    deleted: u64,
+    unchanged: u64,
+    late: u64,
+    purged: u64,
+    unmatched: u64,
+});
+
+stored_struct!(CommitRecord for commit::CommitRecord {
+    version: Version,
+    operation: Operation,
+    has_time: bool,
+    time: Position,
+    committed_at_micros: i64,
+    label: Option<String>,
+    digest: Option<String>,
+    meta: Vec<(String, String)>,
+    counts: Counts,
+    quality: Option<Box<Quality>>,
+});
+
+stored_struct!(CommitListMeta for commit::CommitListMeta {
+    id: FileId,
+    first: Version,
+    count: u64,
+    content_hash: Option<u64>,
+});
+
+stored_struct!(SegmentMeta for segment::SegmentMeta {
+    id: FileId,
+    rowset: RowsetId,
+    rows: u32,
+    closed_rows: u32,
+    is_light: bool,
+    data_bytes: u64,
+    index_bytes: u64,
+    memory_bytes: u64,
+    keys: KeyBounds,
+    versions: VersionBounds,
+    positions: PositionBounds,
+    ends: VersionBounds,
+    format: u32,
+    content_hash: Option<u64>,
+});
+
+stored_struct!(Retention for checkpoint::Retention {
+    voids: Vec<Void>,
+    horizon: Option<Position>,
+    oldest_version: Version,
+    last_purge: Version,
+});
+
+stored_struct!(Record for checkpoint::Record {
+    commit: Option<CommitRecord>,
+    definition: Option<Definition>,
+    retention: Option<Retention>,
+    removed: Vec<FileId>,
+    added: Vec<SegmentMeta>,
+    marks: Vec<NewMarks>,
+    rows: Bytes,
+    flushed: Option<Version>,
+});
+
+stored_struct!(Identity for checkpoint::Identity {
+    table: u64,
+    lineage: u64,
+    secret: [u8; 16],
+});
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ManifestHeader {
+    pub(crate) identity: Identity,
+    pub(crate) definition: Definition,
+    pub(crate) version: Version,
+    pub(crate) time: Position,
+    pub(crate) retention: Retention,
+    pub(crate) purged: Span,
+    pub(crate) commit_lists: Vec<CommitListMeta>,
+    pub(crate) unflushed: Vec<SmallCommit>,
+    pub(crate) log_file: FileId,
+    pub(crate) log_salt: u64,
+    pub(crate) next_file: FileId,
+    pub(crate) segments: Vec<(SegmentMeta, Option<MarksEntry>)>,
+    pub(crate) optional: OptionalSections,
+}
