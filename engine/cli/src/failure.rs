@@ -1,8 +1,9 @@
 //! Why a command failed, and what the user can do about it.
 
-use lalian::{Error, ErrorKind};
+use clap::CommandFactory;
+use lalian::{Error, ErrorKind, Remedy, Setting};
 
-use crate::args::{Command, SyncArgs, UpsertArgs};
+use crate::args::{Cli, Command};
 use crate::print::{for_shell, tell};
 
 pub(crate) enum Failure {
@@ -19,11 +20,11 @@ impl From<Error> for Failure {
 
 impl Failure {
     /// Prints the failure, and returns the exit status.
-    pub(crate) fn report(&self, command: &Command) -> u8 {
+    pub(crate) fn report(&self, command: &Command, name: &str) -> u8 {
         match self {
             Self::Refused(error) => {
                 tell(format_args!("error: {error}"));
-                hint(error, command).into_iter().for_each(|hint| tell(format_args!("hint: {hint}")));
+                hints(error, command, name).into_iter().for_each(|hint| tell(format_args!("hint: {hint}")));
                 1
             }
             Self::Usage(message) => {
@@ -38,51 +39,54 @@ impl Failure {
     }
 }
 
-fn hint(error: &Error, command: &Command) -> Option<String> {
-    let table = command.table().map_or("TABLE".into(), |path| for_shell(&path.to_string_lossy()));
-    let renames =
-        error.likely_renames().iter().map(|(old, new)| format!(" --rename {}", for_shell(&format!("{old}={new}"))));
-    let if_renamed = match renames.collect::<String>().as_str() {
-        "" => String::new(),
-        flags => format!("if that is a rename, run `lalian alter {table}{flags}` first; "),
+fn flag_of(option: &str) -> String {
+    option.replace('_', "-")
+}
+
+/// A remedy in the terms of the command line.
+fn word(remedy: &Remedy, table: &str) -> String {
+    let flag = |(option, setting): &(&str, Setting)| {
+        let value = match setting {
+            Setting::On => return format!("--{}", flag_of(option)),
+            Setting::Any(what) => what.to_string(),
+            Setting::Text(text) => for_shell(text),
+            Setting::Number(number) => number.to_string(),
+            Setting::Pair(name, ty) if matches!(*option, "add" | "widen") => for_shell(&format!("{name}:{ty}")),
+            Setting::Pair(name, value) => for_shell(&format!("{name}={value}")),
+        };
+        format!("--{} {value}", flag_of(option))
     };
-    Some(match (error.kind(), command) {
-        (ErrorKind::TooManyDeletes, _) => {
-            "if the input is whole and the rows are really gone, raise --max-delete".into()
+    let flags = remedy.settings.iter().map(flag).collect::<Vec<_>>().join(" ");
+    match remedy.operation {
+        Some(operation) => remedy.sentence(&format!("`lalian {operation} {table} {flags}`")),
+        None => remedy.sentence(&flags),
+    }
+}
+
+/// `name` is that of the subcommand. A remedy is left out if it needs a flag which that does not take.
+fn hints(error: &Error, command: &Command, name: &str) -> Vec<String> {
+    let table = command.table().map_or("TABLE".into(), |path| for_shell(&path.to_string_lossy()));
+    let cli = Cli::command();
+    let flags: Vec<_> = cli
+        .find_subcommand(name)
+        .into_iter()
+        .flat_map(|own| own.get_arguments())
+        .filter_map(|arg| arg.get_long())
+        .collect();
+    let can_follow = |remedy: &&Remedy| {
+        remedy.operation.is_some() || remedy.settings.iter().all(|(option, _)| flags.contains(&&*flag_of(option)))
+    };
+    let mut hints: Vec<_> = error.remedies().iter().filter(can_follow).map(|remedy| word(remedy, &table)).collect();
+    match (error.kind(), command) {
+        (ErrorKind::UnknownColumn, Command::Put(_)) => {
+            hints.push(format!("`lalian alter {table} --add COL:TYPE` adds a column"))
         }
-        (ErrorKind::TooManyChanges, _) => {
-            "--dry-run without --max-change shows what changed in each column; if that is right, raise the limit".into()
-        }
-        (ErrorKind::CheckFailed, Command::Sync(_) | Command::Upsert(_)) => {
-            "--rejects FILE sets such rows aside and loads the rest".into()
-        }
-        (ErrorKind::MissingColumn, Command::Upsert(_)) => {
-            if_renamed + "--partial keeps the stored values, and --allow-missing makes them NULL"
-        }
-        (ErrorKind::MissingColumn, _) => if_renamed + "--allow-missing makes the missing values NULL",
-        (ErrorKind::UnknownColumn, Command::Put(_)) => format!("`lalian alter {table} --add COL:TYPE` adds a column"),
-        (ErrorKind::UnknownColumn, _) => if_renamed + "--evolve adds new columns",
-        (ErrorKind::Misfit, Command::Sync(SyncArgs { load, .. }) | Command::Upsert(UpsertArgs { load, .. }))
-            if load.table.exists() =>
-        {
-            let evolve = if load.evolve { "" } else { "--evolve widens numbers and dates, and " };
-            let widening = for_shell(&format!("{}:string", error.column_to_widen()?));
-            format!(
-                "if the value is right, {evolve}`lalian alter {table} --widen {widening}` makes the column text; if not, --rejects FILE sets its row aside"
-            )
-        }
-        (ErrorKind::Damaged, Command::Verify(_)) => {
+        (ErrorKind::Damaged, Command::Verify(_)) => hints.push(
             "stop the table's writers; then copy each damaged segment from a backup, or go on from the last backup"
-                .into()
-        }
-        (ErrorKind::Damaged, _) => format!("`lalian verify {table}` names every damaged file"),
-        (ErrorKind::Busy, _) => "--wait SECONDS waits longer".into(),
-        (ErrorKind::OutOfOrder, _) => {
-            format!(
-                "leave this out, or run `lalian rollback {table} --version {}`, which takes the loads after that out of history, and load them again",
-                error.rollback_version()?
-            )
-        }
-        _ => return None,
-    })
+                .into(),
+        ),
+        (ErrorKind::Damaged, _) => hints.push(format!("`lalian verify {table}` names every damaged file")),
+        _ => {}
+    }
+    hints
 }

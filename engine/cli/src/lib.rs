@@ -14,17 +14,17 @@ mod write;
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use lalian::internal::guarded;
 
 use crate::args::{Cli, Command};
 use crate::failure::Failure;
 
 /// Runs the command line `args`, whose first item is the program, and returns its exit status.
-#[doc(hidden)]
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = match Cli::try_parse_from(args) {
-        Ok(cli) => cli.command,
+    let parse = |matches: ArgMatches| Ok((Cli::from_arg_matches(&matches)?.command, matches));
+    let (command, matches) = match Cli::command().try_get_matches_from(args).and_then(parse) {
+        Ok(parsed) => parsed,
         Err(usage) => {
             let _ = usage.print();
             return usage.exit_code() as u8;
@@ -36,7 +36,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     }
     let outcome = guarded(|| Ok(dispatch(&command))).unwrap_or_else(|error| Err(error.into()));
     progress::clear();
-    outcome.map_or_else(|failure| failure.report(&command), |()| 0)
+    outcome.map_or_else(|failure| failure.report(&command, matches.subcommand_name().unwrap_or_default()), |()| 0)
 }
 
 fn dispatch(command: &Command) -> Result<(), Failure> {

@@ -21,16 +21,22 @@ pub(crate) struct PublishArgs {
     /// Publish the zipper table: each version of each row, and when it was valid
     #[arg(long)]
     pub(crate) history: bool,
+    /// Use no deletion vectors, for readers that lack them. History never does
+    #[arg(long)]
+    pub(crate) plain: bool,
 }
 
 pub(crate) fn publish(args: &PublishArgs) -> Result<(), Failure> {
     let snapshot = args.snapshot.apply(&present(&args.table)?)?;
-    let done = match args.history {
-        true => lalian_io::publish_history(&snapshot, &HistoryOptions::new(), &args.dest)?,
-        false => lalian_io::publish(&snapshot, &args.dest)?,
+    let done = if args.history {
+        lalian_io::publish_history(&snapshot, &HistoryOptions::new(), &args.dest)?
+    } else if args.plain {
+        lalian_io::publish_plain(&snapshot, &args.dest)?
+    } else {
+        lalian_io::publish(&snapshot, &args.dest)?
     };
     let (version, rows) = (done.delta_version, counted(done.rows, "row"));
-    if !done.is_new {
+    if !done.is_new && done.linked_files + done.written_files == 0 {
         say(format_args!("nothing has changed since Delta version {version}: {rows}"));
         return Ok(());
     }

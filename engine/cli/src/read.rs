@@ -8,12 +8,11 @@ use std::time::Duration;
 use lalian::arrow_array::RecordBatch;
 use lalian::internal::quoted;
 use lalian::{Batches, HistoryOptions, JoinOptions, Options, ScanOptions, Snapshot, Table};
-use lalian_io::internal::commit_rows;
+use lalian_io::internal::{check_target, commit_rows};
+use lalian_io::request::values::Types;
 use lalian_io::{Format, join_file};
 
-use crate::args::{
-    ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, ShapeArgs, SnapshotArgs, Types,
-};
+use crate::args::{ChangesArgs, DiffArgs, GetArgs, HistoryArgs, JoinArgs, LogArgs, ScanArgs, ShapeArgs, SnapshotArgs};
 use crate::failure::Failure;
 use crate::print::{counted, say, tell, to_stdout};
 use crate::report::summary;
@@ -65,18 +64,28 @@ pub(crate) fn diff(args: &DiffArgs) -> Result<(), Failure> {
     args.output.write(to.diff_from(&from)?, Some(now.schema()))
 }
 
+fn changes_since(now: &Snapshot, since: u64) -> lalian::Result<Batches> {
+    for purge in now.purges_since(since)? {
+        tell(format_args!(
+            "warning: version {} is a purge: a copy must drop the keys that the table no longer has",
+            purge.version()
+        ));
+    }
+    now.changes(since)
+}
+
 pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
     if !args.follow {
         let now = present(&args.table)?;
-        return args.output.write(now.changes(args.since)?, Some(now.schema()));
+        return args.output.write(changes_since(&now, args.since)?, Some(now.schema()));
     }
-    if args.output.format.is_some_and(Format::is_binary) {
-        return Err(Failure::Usage("--follow prints text: choose table, csv, tsv or jsonl".into()));
+    if args.output.format.is_some_and(|format| format.is_binary() || format == Format::Json) {
+        return Err(Failure::Usage("--follow prints lines that never end: choose table, csv, tsv or jsonl".into()));
     }
     let table = Table::open(&args.table)?;
     let mut output = args.output.output(Some(&table.schema()?))?;
     let (mut since, mut now) = (args.since, table.snapshot()?);
-    while to_stdout(&output, now.changes(since)?)? {
+    while to_stdout(&output, changes_since(&now, since)?)? {
         let Some(next) = table.wait_for_commit(now.version(), Duration::MAX)? else { break };
         // New columns need a new header.
         output = output.header(next.schema().arrow() != now.schema().arrow());
@@ -86,11 +95,14 @@ pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
 }
 
 pub(crate) fn join(args: &JoinArgs) -> Result<(), Failure> {
-    let now = Options::new().memory_bytes(args.memory).open(&args.table)?.snapshot()?;
+    if let Some(output) = &args.output.output {
+        check_target(output, &[&args.facts])?;
+    }
+    let now = Options::new().memory_bytes(args.memory.0).open(&args.table)?.snapshot()?;
     let snapshot = SnapshotArgs { as_of: None, version: args.version }.apply(&now)?;
     let options =
         args.unmatched.iter().fold(JoinOptions::new(&args.on, &args.time), JoinOptions::unmatched).row_id(args.row_id);
-    let read = args.input.options(args.output.null.as_ref());
+    let read = args.input.options(args.output.null.as_ref()).on_notice(|line| tell(line));
     let rows = join_file(&snapshot, &args.facts, &Types::spec(&args.types), &read, &options)?;
     let unmatched = Arc::new(AtomicU64::new(0));
     let (count, schema) = (unmatched.clone(), rows.schema());

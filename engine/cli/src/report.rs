@@ -35,6 +35,7 @@ pub(crate) fn summary(commit: &Commit, timezone: &str) -> lalian::Result<String>
         (commit.late(), "late"),
         (Some(commit.duplicates()), "overridden within the load"),
         (Some(commit.rejected()), "rejected"),
+        (Some(commit.purged()), "passed over as purged"),
         (Some(commit.warnings()), "with warnings"),
     ];
     let shown =
@@ -58,11 +59,11 @@ pub(crate) fn report(commit: &Commit, table: &Table, args: &CommitArgs) {
             false if commit.skipped() => {}
             false => say(format_args!(
                 "{}{}",
-                if args.dry_run { "dry run of " } else { "" },
+                if args.settings.dry_run { "dry run of " } else { "" },
                 summary(commit, table.schema()?.timezone())?
             )),
         }
-        if args.dry_run {
+        if args.settings.dry_run {
             show_column_changes(commit, if args.json { tell } else { say });
         }
         if commit.skipped() { Ok(()) } else { warn(commit, table) }
@@ -97,8 +98,11 @@ fn warn(commit: &Commit, table: &Table) -> lalian::Result<()> {
     for (rule, rows) in commit.failed_checks() {
         tell(format_args!("warning: {} failed the check {}", counted(*rows, "row"), quoted(rule)));
     }
-    if commit.rejected() > 0 && commit.rejected() == commit.rows() {
-        tell("warning: every row was set aside");
+    if commit.unmatched() > 0 {
+        tell(format_args!(
+            "warning: {} matched no row, in the present or in history",
+            counted(commit.unmatched(), "key")
+        ));
     }
     let schema = table.schema()?;
     if let Some(name) = commit.sole_cause().filter(|&name| schema.sequence() != Some(name)) {

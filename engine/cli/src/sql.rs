@@ -11,7 +11,7 @@ pub(crate) fn sql(_: &SqlArgs) -> Result<(), Failure> {
 
 #[cfg(feature = "sql")]
 pub(crate) fn sql(args: &SqlArgs) -> Result<(), Failure> {
-    use lalian::{Error, WriteOptions};
+    use lalian::Error;
     use lalian_sql::{Job, Outcome};
 
     let script = match (&args.file, &args.query) {
@@ -21,23 +21,32 @@ pub(crate) fn sql(args: &SqlArgs) -> Result<(), Failure> {
             std::io::read_to_string(std::io::stdin()).map_err(|cause| Error::io("read", "-".as_ref(), &cause))?
         }
     };
-    let write = args.max_delete.into_iter().fold(args.commit.options(), WriteOptions::max_delete_percent);
-    let job = Job::new().options(args.commit.writer.options()).read(args.input.options(args.output.null.as_ref()));
-    let job = args.commit.label.iter().fold(job.write(write), Job::label);
-    let job = args.tables.iter().fold(job, |job, (name, path)| job.table(name, path));
-    let job = args.vars.iter().fold(job, |job, (name, value)| job.var(name, value));
-    let (output, mut has_rows) = (args.output.output(None)?, false);
-    job.run(&script, |outcome| match outcome {
+    let read = args.input.options(args.output.null.as_ref()).on_notice(|line| crate::print::tell(line));
+    let mut job = Job::new().options(crate::args::writer_options(&args.commit.machine)).read(read);
+    job = job.write(args.sync.apply(args.commit.settings.options()));
+    job = args.commit.settings.label.iter().fold(job, Job::label);
+    job = args.tables.iter().fold(job, |job, (name, path)| job.table(name, path));
+    job = args.vars.iter().fold(job, |job, (name, value)| job.var(name, value));
+    if let Some(path) = &args.output.output {
+        lalian_io::internal::check_target(path, args.file.as_deref().as_slice())?;
+        job = job.output(path);
+    }
+    let output = args.output.output(None)?;
+    let mut has_rows = false;
+    let mut written = Vec::new();
+    let outcome = job.run(&script, |outcome| match outcome {
         Outcome::Rows(_) if std::mem::replace(&mut has_rows, true) && args.output.output.is_some() => {
             Err(Error::invalid("-o holds the rows of one query, and this is a second"))
         }
         Outcome::Rows(rows) => args.output.write_as(&output, rows),
         Outcome::Commit { commit, table, .. } => {
             crate::write::after_commit(&commit, &table, &args.commit);
-            crate::write::close(table);
+            written.push(table);
             Ok(())
         }
         _ => Ok(()),
-    })?;
-    Ok(())
+    });
+    // The locks are held to the end, since a later step may build on what an earlier one read.
+    written.into_iter().for_each(crate::write::close);
+    Ok(outcome?)
 }

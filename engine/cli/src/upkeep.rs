@@ -2,12 +2,15 @@
 
 use lalian::internal::quoted;
 use lalian::{Alteration, ColumnType, Error, ErrorKind, Storage};
+use lalian_io::request::LoadRequest;
 
-use crate::args::{AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs};
+use crate::args::{
+    AlterArgs, BackupArgs, CompactArgs, ExpireArgs, PurgeArgs, RestoreArgs, RollbackArgs, VerifyArgs, writer_options,
+};
 use crate::failure::Failure;
 use crate::print::{counted, say, size, tell};
 use crate::progress;
-use crate::write::commit_to;
+use crate::write::{commit_to, run_load};
 
 pub(crate) fn alter(args: &AlterArgs) -> Result<(), Failure> {
     let change = args.mode.into_iter().fold(Alteration::new(), Alteration::mode);
@@ -47,11 +50,16 @@ pub(crate) fn expire(args: &ExpireArgs) -> Result<(), Failure> {
 }
 
 pub(crate) fn purge(args: &PurgeArgs) -> Result<(), Failure> {
-    commit_to(&args.table, &args.commit, |table, options| table.purge(&args.key, &options))
+    let Some(file) = &args.keys else {
+        let block = args.settings.block;
+        return commit_to(&args.table, &args.commit, |table, options| table.purge(&args.key, &options.block(block)));
+    };
+    let request = LoadRequest { input: args.input.clone(), purge: args.settings.clone(), ..args.commit.request() };
+    run_load(request.purge([file]), &args.table, &args.commit)
 }
 
 pub(crate) fn compact(args: &CompactArgs) -> Result<(), Failure> {
-    let table = args.writer.options().open(&args.table)?;
+    let table = writer_options(&args.machine).open(&args.table)?;
     let before = table.snapshot()?.storage()?;
     let did_work = if args.full { table.compact_full()? } else { table.compact()? > 0 };
     let after = table.snapshot()?.storage()?;
@@ -68,6 +76,12 @@ pub(crate) fn compact(args: &CompactArgs) -> Result<(), Failure> {
 pub(crate) fn verify(args: &VerifyArgs) -> Result<(), Failure> {
     let report = progress::options().open(&args.table)?.verify()?;
     report.faults.iter().for_each(tell);
+    if !report.set_aside.is_empty() {
+        let names = report.set_aside.join(", ");
+        tell(format_args!(
+            "warning: the log once ended in a commit that could not be read, and these were set aside: {names}"
+        ));
+    }
     if let faults @ 1.. = report.faults.len() as u64 {
         let message = format_args!("{} has {}", args.table.display(), counted(faults, "fault"));
         return Err(Error::new(ErrorKind::Damaged, message).into());

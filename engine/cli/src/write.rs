@@ -4,10 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lalian::arrow_array::{ArrayRef, RecordBatch, StringArray};
-use lalian::{Commit, ImportOptions, Rows, Table, WriteOptions};
-use lalian_io::{Load, ReadOptions};
+use lalian::{Commit, Rows, Table, WriteOptions};
+use lalian_io::Load;
+use lalian_io::request::LoadRequest;
 
-use crate::args::{CommitArgs, CreateArgs, DeleteArgs, ImportArgs, LoadArgs, PutArgs, SyncArgs, UpsertArgs};
+use crate::args::{
+    CommitArgs, CreateArgs, DeleteArgs, ImportArgs, LoadArgs, PutArgs, SyncArgs, UpsertArgs, writer_options,
+};
 use crate::failure::Failure;
 use crate::print::{counted, say, tell};
 use crate::report::{report, report_evolution};
@@ -20,49 +23,52 @@ pub(crate) fn create(args: &CreateArgs) -> Result<(), Failure> {
     Ok(())
 }
 
-pub(crate) fn sync(args: &SyncArgs) -> Result<(), Failure> {
-    let write = args.max_delete.into_iter().fold(args.load.commit.options(), WriteOptions::max_delete_percent);
-    let write = args.max_change.into_iter().fold(write, WriteOptions::max_change_percent);
-    load(Load::sync(&args.load.files), &args.load, args.load.input.options(), write)
-}
-
-pub(crate) fn upsert(args: &UpsertArgs) -> Result<(), Failure> {
-    let read = args.op_column.iter().fold(args.load.input.options(), ReadOptions::op_column);
-    load(Load::upsert(&args.load.files), &args.load, read, args.load.commit.options().partial(args.partial))
-}
-
-fn load(load: Load, args: &LoadArgs, read: ReadOptions, write: WriteOptions) -> Result<(), Failure> {
-    let load = load.spec(args.spec.spec()).at_from_name(args.at_from_name).evolve(args.evolve).read(read);
-    let load = args.rejects.iter().fold(load, Load::rejects);
-    run_load(load.write(write.allow_missing(args.allow_missing)), &args.table, &args.commit, args.evolve)
-}
-
-fn run_load(load: Load, path: &Path, args: &CommitArgs, evolves: bool) -> Result<(), Failure> {
-    let load = args.label.iter().fold(load.options(args.writer.options()), Load::label);
-    let (mut schema, mut commits) = (evolves.then(|| Table::open(path).ok()?.schema().ok()).flatten(), 0);
-    close(load.run(path, |commit, table| {
-        commits += usize::from(!commit.skipped());
-        if args.dry_run && commits == 2 && !commit.skipped() {
-            tell("warning: a dry run compares each date with the table as it is, and not with the date before");
+impl LoadArgs {
+    fn request(&self) -> LoadRequest {
+        LoadRequest {
+            table: self.spec.clone(),
+            input: self.input.clone(),
+            load: self.settings.clone(),
+            ..self.commit.request()
         }
-        after_commit(commit, table, args);
-        let before = std::mem::replace(&mut schema, evolves.then(|| table.schema().ok()).flatten());
-        before.iter().zip(&schema).for_each(|(before, after)| report_evolution(before, after));
-        Ok(())
-    })?);
-    Ok(())
+    }
+}
+
+pub(crate) fn sync(SyncArgs { settings, load }: &SyncArgs) -> Result<(), Failure> {
+    let request = LoadRequest { sync: settings.clone(), ..load.request() };
+    run_load(request.sync(&load.files), &load.table, &load.commit)
+}
+
+pub(crate) fn upsert(UpsertArgs { settings, load }: &UpsertArgs) -> Result<(), Failure> {
+    let request = LoadRequest { upsert: settings.clone(), ..load.request() };
+    run_load(request.upsert(&load.files), &load.table, &load.commit)
 }
 
 pub(crate) fn import(args: &ImportArgs) -> Result<(), Failure> {
-    let options =
-        ImportOptions::new(&args.valid_from, &args.valid_to).end_inclusive(args.end_inclusive).exclude(&args.exclude);
-    let load = Load::import(&args.files, args.open_end.iter().fold(options, ImportOptions::open_end));
-    run_load(
-        load.spec(args.spec.spec()).read(args.input.options()).write(args.commit.options()),
-        &args.table,
-        &args.commit,
-        false,
-    )
+    let request = LoadRequest {
+        table: args.spec.clone(),
+        input: args.input.clone(),
+        import: args.settings.clone(),
+        ..args.commit.request()
+    };
+    run_load(request.import(&args.files), &args.table, &args.commit)
+}
+
+pub(crate) fn run_load(load: Load, path: &Path, args: &CommitArgs) -> Result<(), Failure> {
+    let load = load.options(writer_options(&args.machine)).on_notice(|line| tell(line));
+    let mut known_schema = if load.evolves() { Table::open(path).and_then(|table| table.schema()).ok() } else { None };
+    let table = load.run(path, |commit, table| {
+        after_commit(commit, table, args);
+        if load.evolves()
+            && let Ok(schema) = table.schema()
+            && let Some(before) = known_schema.replace(schema.clone())
+        {
+            report_evolution(&before, &schema);
+        }
+        Ok(())
+    })?;
+    close(table);
+    Ok(())
 }
 
 pub(crate) fn put(args: &PutArgs) -> Result<(), Failure> {
@@ -74,12 +80,10 @@ pub(crate) fn put(args: &PutArgs) -> Result<(), Failure> {
 
 pub(crate) fn delete(args: &DeleteArgs) -> Result<(), Failure> {
     match &args.keys {
-        Some(file) => run_load(
-            Load::delete([file]).read(args.input.options()).write(args.commit.options()),
-            &args.table,
-            &args.commit,
-            false,
-        ),
+        Some(file) => {
+            let request = LoadRequest { input: args.input.clone(), ..args.commit.request() };
+            run_load(request.delete([file]), &args.table, &args.commit)
+        }
         None => commit_to(&args.table, &args.commit, |table, options| table.delete_key(&args.key, &options)),
     }
 }
@@ -90,8 +94,8 @@ pub(crate) fn commit_to(
     args: &CommitArgs,
     write: impl FnOnce(&Table, WriteOptions) -> lalian::Result<Commit>,
 ) -> Result<(), Failure> {
-    let table = args.writer.options().open(path)?;
-    after_commit(&write(&table, args.options())?, &table, args);
+    let table = writer_options(&args.machine).open(path)?;
+    after_commit(&write(&table, args.settings.options())?, &table, args);
     close(table);
     Ok(())
 }
@@ -100,7 +104,7 @@ pub(crate) fn commit_to(
 /// which a scheduler would then repeat.
 pub(crate) fn after_commit(commit: &Commit, table: &Table, args: &CommitArgs) {
     report(commit, table, args);
-    if !(args.no_compact || args.dry_run || commit.skipped())
+    if !(args.no_compact || args.settings.dry_run || commit.skipped())
         && let Err(error) = table.compact()
     {
         tell(format_args!(

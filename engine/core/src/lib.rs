@@ -31,7 +31,7 @@
 // The layers, lowest first. Each imports only those before it, which `tests/layers.rs` checks.
 mod error;
 
-// For tests and benchmarks. Like all that is hidden, it is no part of the API.
+// The seam for tests and benchmarks. Like `internal`, it is no part of the API.
 #[doc(hidden)]
 pub mod fs;
 
@@ -67,7 +67,7 @@ pub use lalian_format::ColumnType;
 pub use lalian_format::commits::Operation;
 pub use lalian_format::definition::Mode;
 
-pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::error::{Error, ErrorKind, Remedy, Result, Setting};
 pub use crate::read::{
     Batches, CellChange, ColumnChanges, Commit, HistoryOptions, JoinOptions, Part, ScanOptions, Snapshot,
 };
@@ -88,7 +88,8 @@ pub use crate::write::{ImportOptions, Rejection, WriteOptions};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::error::names::{find_name, no_such_column, quoted};
-    pub use crate::read::files::{SeenSegment, seen_segments, table_id};
+    pub use crate::kernel::size::cut_batch;
+    pub use crate::read::files::{SeenSegment, Source, seen_segments};
     pub use crate::runtime::pipeline::{flatten, guarded, map as parallel_map};
     pub use crate::schema::widen::common_type;
     pub use crate::values::text::{Printer, time_type, write_json_string};

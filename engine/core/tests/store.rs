@@ -183,3 +183,46 @@ fn purge_takes_a_key_as_its_bytes_and_a_delete_is_one_in_every_mode() {
         assert_eq!(store.history("1234").unwrap(), []);
     }
 }
+
+#[test]
+fn queue_gives_its_first_and_last_keys_past_runs_of_deleted_ones() {
+    for (mode, seed) in MODES.into_iter().zip(0..) {
+        let (table, _, _folder) = scratch_with(&TableSpec::store().mode(mode), |options| options.segment_rows(300));
+        let store = Store::try_from(table).unwrap();
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut live = std::collections::BTreeSet::new();
+        let mut held = Vec::new();
+        let mut next = 0u32;
+        for _ in 0..150 {
+            let mut batch = lalian::store::Batch::new();
+            let count = [1, 2, 200][random.usize(..3)];
+            match random.usize(..8) {
+                0 | 1 => (0..count).for_each(|_| {
+                    next += 1;
+                    live.insert(next);
+                    batch.put(next.to_be_bytes(), "v");
+                }),
+                2 | 3 => {
+                    (0..count).filter_map(|_| live.pop_first()).for_each(|key| _ = batch.delete(key.to_be_bytes()))
+                }
+                4 => (0..count).filter_map(|_| live.pop_last()).for_each(|key| _ = batch.delete(key.to_be_bytes())),
+                5 => {
+                    let key = random.u32(..=next);
+                    live.insert(key);
+                    batch.put(key.to_be_bytes(), "again");
+                }
+                6 => store.table().flush().unwrap(),
+                _ => held.push((store.snapshot().unwrap(), live.clone())),
+            }
+            store.write(&batch, &WriteOptions::new()).unwrap();
+            let now = (store.snapshot().unwrap(), live.clone());
+            for (snapshot, live) in [&now, random.choice(&held).unwrap_or(&now)] {
+                let key = |entry: Option<lalian::Result<(Vec<u8>, Vec<u8>)>>| {
+                    entry.map(|entry| u32::from_be_bytes(entry.unwrap().0.try_into().unwrap()))
+                };
+                assert_eq!(key(snapshot.prefix("").next()), live.first().copied());
+                assert_eq!(key(snapshot.prefix("").next_back()), live.last().copied());
+            }
+        }
+    }
+}

@@ -13,6 +13,8 @@ pub enum Format {
     Tsv,
     /// One JSON object on each line. An array of objects is read too.
     JsonLines,
+    /// One JSON array of objects. One object on each line is read too.
+    Json,
     /// Apache Parquet.
     Parquet,
     /// Arrow IPC. Both its file and its stream form are read, and the file form is written.
@@ -28,11 +30,12 @@ pub enum Format {
 }
 
 /// Each format's name, and then its other extensions.
-const NAMES: [(Format, &[&str]); 10] = [
+const NAMES: [(Format, &[&str]); 11] = [
     (Format::Table, &["table"]),
     (Format::Csv, &["csv"]),
     (Format::Tsv, &["tsv", "tab"]),
-    (Format::JsonLines, &["jsonl", "ndjson", "json"]),
+    (Format::Json, &["json"]),
+    (Format::JsonLines, &["jsonl", "ndjson"]),
     (Format::Parquet, &["parquet", "pq"]),
     (Format::Arrow, &["arrow", "feather", "ipc"]),
     (Format::Xlsx, &["xlsx"]),
@@ -52,7 +55,6 @@ impl Format {
     }
 
     /// Whether it is no text, and so has no place on a terminal.
-    #[doc(hidden)]
     pub fn is_binary(self) -> bool {
         self.is_typed() || self == Self::Xlsx
     }

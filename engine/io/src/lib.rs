@@ -14,28 +14,22 @@
 //! # Ok::<(), lalian::Error>(())
 //! ```
 
-mod dated;
 mod decode;
-mod describe;
 mod format;
 mod load;
 mod output;
 mod publish;
-mod rejects;
-mod report;
-mod typed;
+mod source;
 
-pub use crate::decode::ReadOptions;
+pub use crate::decode::{ReadOptions, TypedFile, join_file};
 pub use crate::format::Format;
-pub use crate::load::{Data, Load};
+pub use crate::load::{Data, Load, request};
 pub use crate::output::Output;
-pub use crate::publish::{Publication, publish, publish_history};
-pub use crate::typed::{TypedFile, join_file};
+pub use crate::publish::{Publication, publish, publish_history, publish_plain};
 
 /// What the command and the Python package share. They require this crate's exact version.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::describe::describe;
-    pub use crate::output::escape_controls;
-    pub use crate::report::commit_rows;
+    pub use crate::decode::digest_of;
+    pub use crate::output::{check_target, commit_rows, describe, escape_controls};
 }

@@ -179,24 +179,24 @@ fn one_late_cell_settles_its_whole_column() {
 }
 
 #[test]
-fn what_reads_in_two_ways_is_refused_with_its_flag() {
+fn what_reads_in_two_ways_is_refused_with_its_remedy() {
     let cases = [
         (
             "id,price,day\n1,\"1,234\",\n",
-            "line 2: column \"price\": \"1,234\" may be 1234 or 1.234: say which with --decimal",
+            "line 2: column \"price\": \"1,234\" may be 1234 or 1.234; `.decimal_comma(false)` reads 1234",
         ),
         ("id,price,day\n1,1.250,\n2,3.999,\n3,\"2,5\",\n", "\"1.250\" may be 1.250 or 1250"),
         ("id;price;day\n1;1.234;\n", "\"1.234\" may be 1.234 or 1234"),
-        ("id,price,day\n1,,03/04/2024\n", "may be 2024-03-04 or 2024-04-03: say which with --date-format"),
-        ("id,price,day\n1,,03/04/2024\n2,,13/04/2024\n3,,04/13/2024\n", "--date-format"),
+        ("id,price,day\n1,,03/04/2024\n", "may be 2024-03-04 or 2024-04-03; `.date_format("),
+        ("id,price,day\n1,,03/04/2024\n2,,13/04/2024\n3,,04/13/2024\n", ".date_format("),
         ("id;price;day\n1;1,5;\n2;2,5;\n3;3.5;\n", "line 4: column \"price\": \"3.5\" is unlike its other numbers"),
         ("id,price,day\n1,2,,\n2,3,\n", "line 2: this row has 4 cells, and the header has 3"),
         (",id,price,day\n0,1,2,\n", "cell 1 holds \"0\", and its column has no name"),
         ("1,2.5,2024-01-01\nid,price,day\n", "no column"),
     ];
     for (text, wanted) in cases {
-        let error = with_table("id,price,day\n1,0.5,2024-01-31\n").sync("in.csv", text).unwrap_err().to_string();
-        assert!(error.contains(wanted), "{error}");
+        let error = with_table("id,price,day\n1,0.5,2024-01-31\n").sync("in.csv", text).unwrap_err();
+        assert!(format!("{error:#}").contains(wanted), "{error:#}");
     }
     let read = ReadOptions::new().decimal_comma(true).date_format("%d/%m/%y");
     assert_reads_as("id,price,day\n1,1.234,2024-04-03\n", "in.csv", b"id,price,day\n1,\"1,234\",03/04/24\n", &read);
@@ -208,9 +208,12 @@ fn first_load_keeps_as_text_what_it_cannot_be_sure_of_and_says_so() {
     let folder = Folder::new();
     assert_eq!(folder.sync("in.csv", text).unwrap(), text);
     let notices = folder.notices.lock().unwrap();
-    for wanted in
-        ["\"id\" is text because of \"Total\" on line 4", "--date-format", "because of \"n/a\"", "because of \"$2\""]
-    {
+    for wanted in [
+        "\"id\" is text because of \"Total\" on line 4",
+        "until the date format is given",
+        "because of \"n/a\"",
+        "because of \"$2\"",
+    ] {
         assert!(notices.contains(wanted), "{notices}");
     }
 }
@@ -356,7 +359,7 @@ fn events_of_a_second_source_table_are_refused_or_passed_over() {
 fn rejects_are_in_place_as_soon_as_their_load_has_committed() {
     let folder = with_table("id,n\n1,1\n");
     let rejects = folder.path().join("rejects.csv");
-    let load = folder.load("in.csv", "id,n\n1,x\n", ReadOptions::new()).rejects(&rejects);
+    let load = folder.load("in.csv", "id,n\n1,x\n2,2\n", ReadOptions::new()).rejects(&rejects);
     let mut lines = 0;
     let count = |_: &lalian::Commit, _: &Table| {
         lines = std::fs::read_to_string(&rejects).unwrap().lines().count();

@@ -7,7 +7,7 @@
 
 from . import errors
 from ._lalian import VERSION as _VERSION
-from ._results import Commit, Publication, Rows
+from ._results import Changes, Commit, Publication, Rows
 from ._store import Change, Revision, Store, StoreSnapshot, Transaction
 from ._table import Table, create, import_, open, sync, upsert
 from .errors import Error
@@ -15,6 +15,7 @@ from .errors import Error
 __version__: str = _VERSION
 __all__ = [
     "Change",
+    "Changes",
     "Commit",
     "Error",
     "Publication",

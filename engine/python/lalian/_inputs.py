@@ -1,6 +1,11 @@
 """Any library's rows as what the native half takes: an Arrow stream, or a list of paths."""
 
 import json
+import operator
+import os
+from collections.abc import Collection, Mapping
+from typing import SupportsIndex
+import json
 import math
 import os
 import sys
@@ -110,3 +115,20 @@ def loadable(data: Any, is_partial: bool) -> Iterator[object]:
             yield [empty.name]
     else:
         yield to_arrow(data)
+
+
+def as_json(keyword: str, given: object) -> str:
+    """The value of a keyword, for the engine to read as it would a flag."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        if prints_as_a_value(value):
+            return operator.index(value) if isinstance(value, SupportsIndex) else str(value)
+        if isinstance(value, Collection) and not isinstance(value, bytes):
+            return list(value)
+        raise TypeError(f"{keyword}: a {type(value).__name__} is not accepted here")
+
+    return json.dumps(given, default=plain)

@@ -60,10 +60,15 @@ class DeleteOptions(CommitOptions, FileOptions, total=False):
     pass
 
 
+class PurgeOptions(DeleteOptions, total=False):
+    block: bool
+
+
 class LoadOptions(CommitOptions, TableOptions, FileOptions, total=False):
     evolve: bool
     allow_missing: bool
     rejects: Path
+    max_rejects: float
     at_from_name: bool
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from ._lalian import Stream
+from ._lalian import Snapshot, Stream
 from ._options import Path
 
 if TYPE_CHECKING:
@@ -24,8 +24,9 @@ class Rows:
     Iterating gives each row as a dict.
     """
 
-    def __init__(self, read: Callable[[], Stream]) -> None:
+    def __init__(self, read: Callable[[], Stream], input_path: object = None) -> None:
         self._read = read
+        self._input_path = input_path
         # Beginning at once raises any fault in the request where it was made.
         self._unread = [read()]
 
@@ -79,8 +80,22 @@ class Rows:
         return polars.from_arrow(self.to_arrow(), rechunk=False)
 
     def write(self, path: Path, *, format: str | None = None, null: str = "", escape_formulas: bool = False) -> None:
-        """Writes a file, whole or not at all: csv, tsv, jsonl, xlsx, parquet or arrow, by default as its name says."""
-        self._stream().write(path, {"format": format, "null": null, "escape_formulas": escape_formulas})
+        """Writes a file, whole or not at all: csv, tsv, json, jsonl, xlsx, parquet or arrow, as its name says."""
+        options = {"format": format, "null": null, "escape_formulas": escape_formulas, "input": self._input_path}
+        self._stream().write(path, options)
+
+
+class Changes(Rows):
+    """What some commits changed."""
+
+    purges: list[int]
+    """The versions among them that are purges. A copy must then drop the keys that the table no longer has."""
+
+    def __init__(self, snapshot: Snapshot, since: int) -> None:
+        super().__init__(lambda: snapshot.changes(since))
+        self.purges = snapshot.purges_since(since)
+        for version in self.purges:
+            logging.getLogger("lalian").warning("version %d is a purge, whose rows are in no change", version)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +118,10 @@ class Commit:
     late: int | None
     rejected: int
     warnings: int
+    purged: int = 0
+    """The input rows that were passed over because their key was purged."""
+    unmatched: int = 0
+    """For a purge, the keys that the table had no row for."""
     failed_checks: dict[str, int] = field(default_factory=dict)
     meta: dict[str, str] = field(default_factory=dict)
     column_changes: dict[str, int] = field(default_factory=dict)
@@ -114,6 +133,8 @@ def commit_of(report: tuple[str, str, str | None], is_dry: bool) -> Commit:
     log = logging.getLogger("lalian")
     if failure:
         log.warning("version %d is committed, but the upkeep after it failed: %s", row["version"], failure)
+    if row["unmatched"]:
+        log.warning("%d of the keys matched no row, in the present or in history", row["unmatched"])
     if more["sole_cause"]:
         log.warning(
             "column %r alone causes nearly all the updates: if that is no real change, ignore it", more["sole_cause"]

@@ -12,7 +12,6 @@ Nothing here knows Spark. Whoever runs a job gives each shard its rows.
 
 import dataclasses
 import fcntl
-import hashlib
 import json
 import os
 import tempfile
@@ -35,10 +34,12 @@ from .errors import (
     InvalidError,
     NewerFormatError,
     NotFoundError,
+    OutOfOrderError,
 )
 
-_COUNTS = ("rows", "inserted", "updated", "deleted", "unchanged", "duplicates", "late", "rejected", "warnings")
-_DIGEST = "lalian.digest"
+_COUNTS = ["rows", "inserted", "updated", "deleted", "unchanged", "duplicates", "late", "rejected", "warnings", "purged"]
+_AS_JOB: dict[str, Any] = {"sharded_job": True}
+"""A shard refuses any other load, since the next job would undo it."""
 _LAYOUT = {"format": 1, "hash": "spark-xxhash64"}
 _WAIT_SECONDS = 60
 _SHARD_OPTIONS = {*_options.TableOptions.__annotations__, "memory", "allow_missing", "partial", "op_column"}
@@ -58,6 +59,8 @@ class Job:
     versions: list[int]
     """Of each shard before it."""
     options: dict[str, Any]
+    is_repeat: bool = False
+    """Whether it is recorded already, so that its tasks only compare their rows."""
 
 
 def _write_whole(path: Path, content: object) -> None:
@@ -90,6 +93,19 @@ def _locked(path: Path, wait: float) -> Iterator[None]:
                 raise BusyError(f"another job still holds {path} after {wait} s")
             time.sleep(0.05)
         yield
+
+
+@contextmanager
+def _spooled(batches: Iterable[pa.RecordBatch]) -> Iterator[object]:
+    with tempfile.NamedTemporaryFile(prefix="shard-", suffix=".arrows") as spool:
+        writer = None
+        for batch in batches:
+            writer = writer or pa.ipc.new_stream(spool, batch.schema)
+            writer.write_batch(batch)
+        if writer:
+            writer.close()
+            spool.flush()
+        yield pa.ipc.open_stream(pa.memory_map(spool.name)) if writer else []
 
 
 def _as_report(commit: Commit) -> Report:
@@ -194,32 +210,25 @@ class ShardedTable:
             return dict(json.loads((self.path / "pending.json").read_text()))
         return {}
 
+    def _is_pending(self, job: Job) -> bool:
+        pending = self._pending()
+        return bool(pending) and Job(**pending["job"]) == Job(**json.loads(json.dumps(dataclasses.asdict(job))))
+
     def _load_shard(self, job: Job, number: int, batches: Iterable[pa.RecordBatch]) -> Report:
         """One task: loads a shard with the job's label and time, so that a retry loads it once."""
-        shard, digest = self.shard(number), hashlib.sha256()
-        # The digest must be known before the commit, and so the rows are read first.
-        with tempfile.NamedTemporaryFile(prefix=f"shard-{number}-", suffix=".arrows") as spool:
-            writer = None
-            for batch in batches:
-                writer = writer or pa.ipc.new_stream(spool, batch.schema)
-                writer.write_batch(batch)
-            if writer:
-                writer.close()
-                spool.flush()
-                spool.seek(0)
-                digest.update(hashlib.file_digest(spool, "sha256").digest())
-            rows = pa.ipc.open_stream(pa.memory_map(spool.name)) if writer else []
-            options = {**job.options, "label": job.label, "at": job.at, "meta": {_DIGEST: digest.hexdigest()}}
-            with self._shard_lock(number, _WAIT_SECONDS):
-                # A task can outlive its job, and must not write after the next job has rolled the shard back.
-                if self._pending().get("job") != json.loads(json.dumps(dataclasses.asdict(job))):
-                    raise ConflictError(f"the job of this task no longer holds {self.path}")
-                commit = (
-                    shard.sync(rows, max_delete=100, **options)
-                    if job.operation == "sync"
-                    else shard.upsert(rows, **options)
-                )
-        return _as_report(commit) if commit.meta.get(_DIGEST) == digest.hexdigest() else {}
+        shard = self.shard(number)
+        # The shard's lock is taken only once all the rows are here.
+        with _spooled(batches) as rows, self._shard_lock(number, _WAIT_SECONDS):
+            # A task can outlive its job, and must not write after the next job has rolled the shard back.
+            if not job.is_repeat and not self._is_pending(job):
+                raise ConflictError(f"the job of this task no longer holds {self.path}")
+            options = {**job.options, **_AS_JOB, "label": job.label, "at": job.at, "dry_run": job.is_repeat}
+            try:
+                if job.operation == "sync":
+                    return _as_report(shard.sync(rows, max_delete=100, **options))
+                return _as_report(shard.upsert(rows, **options))
+            except OutOfOrderError:
+                return {}
 
     def _roll_back(self, recorded: list[int], wait: float) -> list[int]:
         """Undoes whatever is not recorded, and gives the versions of the shards afterwards."""
@@ -228,7 +237,7 @@ class ShardedTable:
         for number, own in enumerate(recorded):
             with self._shard_lock(number, wait):
                 shard = self.shard(number)
-                versions.append(own if shard.version == own else shard.rollback(own).version)
+                versions.append(own if shard.version == own else shard.rollback(own, **_AS_JOB).version)
         return versions
 
     def _begin(
@@ -245,7 +254,7 @@ class ShardedTable:
             return Job(**earlier["job"])
         versions = self._roll_back(records[-1]["versions"] if records else [0] * self.shards, wait)
         # A rehearsal settles the time as a table would, or refuses it before any task runs.
-        time_of_job = self.shard(0).upsert([], at=asked[2], dry_run=True).at
+        time_of_job = self.shard(0).upsert([], at=asked[2], dry_run=True, **_AS_JOB).at
         job = Job(
             operation,
             f"job {len(records) + 1}" if label is None else f"label {label}",
@@ -255,6 +264,20 @@ class ShardedTable:
         )
         _write_whole(self.path / "pending.json", {"asked": asked, "job": dataclasses.asdict(job)})
         return job
+
+    def _reports(self, job: Job, run_tasks: Callable[[Job], dict[int, Report]]) -> list[Report]:
+        given = run_tasks(job)
+        return [given[shard] if shard in given else self._load_shard(job, shard, []) for shard in range(self.shards)]
+
+    def _repeat(
+        self, record: dict[str, Any], operation: str, options: dict[str, Any], run_tasks: Callable[[Job], dict[int, Report]]
+    ) -> Commit:
+        """Each shard has the label, and so skips its rows if they are the same, and refuses them if not."""
+        commit = _as_commit(record["commit"], skipped=True)
+        job = Job(operation, f"label {commit.label}", str(commit.at), record["versions"], options, is_repeat=True)
+        if not all(self._reports(job, run_tasks)):
+            raise OutOfOrderError(f"version {commit.version} has the label {commit.label!r}, and did other work")
+        return commit
 
     def _run_job(
         self,
@@ -275,15 +298,11 @@ class ShardedTable:
         with _locked(self.path / "JOB.lock", wait):
             records = self._records()
             if done := [record for record in records if label is not None and record["commit"]["label"] == label]:
-                return _as_commit(done[0]["commit"], skipped=True)
+                return self._repeat(done[0], operation, options, run_tasks)
             # A second try is for shards that an earlier run gave other rows.
             for _ in range(2):
                 job = self._begin(operation, label, at, options, records, wait)
-                given = run_tasks(job)
-                reports = [
-                    given[number] if number in given else self._load_shard(job, number, [])
-                    for number in range(self.shards)
-                ]
+                reports = self._reports(job, run_tasks)
                 if [report.get("version") for report in reports] == [version + 1 for version in job.versions]:
                     break
                 (self.path / "pending.json").unlink()

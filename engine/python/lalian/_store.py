@@ -45,6 +45,8 @@ class Change:
     key: Found
     before: Found
     after: Found
+    purged: bool = False
+    """If set, the commit was a purge and `key` is None. A copy must drop the keys that the store no longer has."""
 
 
 class _Decoder:
@@ -218,22 +220,34 @@ class Store(_Decoder):
         """Begins a transaction, for a `with` block."""
         return Transaction(self._native.transaction(), self._is_text)
 
-    def watch(self, version: int) -> Iterator[Change]:
-        """The changes of the commits after `version`, whichever process makes them, for ever."""
-        while True:
-            for committed, changes in self._native.changes(version, LOOK_EVERY_MILLISECONDS):
-                for key, before, after in (map(self._decoded, change) for change in changes):
-                    yield Change(version=committed, key=key, before=before, after=after)
-                version = committed
+    _closings = 0
 
-    def purge(self, key: Given) -> int:
-        """Erases `key` from the present, from all history and from every file."""
-        return self._native.purge(_encoded(key))
+    def watch(self, version: int) -> Iterator[Change]:
+        """The changes of the commits after `version`, whichever process makes them, until the store is closed."""
+        return self._follow(version, self._closings)
+
+    def _follow(self, version: int, closings: int) -> Iterator[Change]:
+        while True:
+            # In this order, so that a commit from before the closing is still delivered.
+            is_closed = self._closings > closings
+            commits = self._native.changes(version, 0 if is_closed else LOOK_EVERY_MILLISECONDS)
+            if is_closed and not commits:
+                return
+            for version, is_purge, changes in commits:
+                if is_purge:
+                    yield Change(version=version, key=None, before=None, after=None, purged=True)
+                for key, before, after in (map(self._decoded, change) for change in changes):
+                    yield Change(version=version, key=key, before=before, after=after)
+
+    def purge(self, key: Given, *, block: bool = False) -> int:
+        """Erases `key` from the present, from all history and from every file. With `block` it stays out for good."""
+        return self._native.purge(_encoded(key), block)
 
     def persist(self) -> None:
         """Makes every commit so far durable."""
         self._native.persist()
 
     def close(self) -> None:
-        """Stops background work and lets go of the lock."""
+        """Stops background work and lets go of the lock. It also ends each `watch`."""
+        self._closings += 1
         self._native.close()

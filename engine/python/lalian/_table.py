@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -22,12 +21,13 @@ from ._options import (
     Names,
     Path,
     Position,
+    PurgeOptions,
     ScanOptions,
     SyncOptions,
     TableOptions,
     UpsertOptions,
 )
-from ._results import Commit, Publication, Rows, commit_of
+from ._results import Changes, Commit, Publication, Rows, commit_of
 from .errors import DamagedError
 
 
@@ -117,9 +117,17 @@ class Table:
         """Forgets the row versions that ended by `before`, and frees their space."""
         return self._commit("expire", before, options)
 
-    def purge(self, key: object, **options: Unpack[CommitOptions]) -> Commit:
-        """Erases one key from the present, from all history and from every file."""
-        commit = self._commit("purge", _parts(key), options)
+    def purge(self, key: object = None, *, keys: object = None, **options: Unpack[PurgeOptions]) -> Commit:
+        """Erases one key, or each of `keys`, from the present, from all history and from every file.
+
+        Old rows cannot bring it back, and with `block=True` no row can.
+        """
+        if (key is None) == (keys is None):
+            raise TypeError("give either a key or keys=")
+        if keys is None:
+            commit = self._commit("purge", _parts(key), options)
+        else:
+            commit = _load(self.path, "purge", keys, {**self._options, **options})
         # The handle would keep the old files open until its next read.
         self._handle.snapshot()
         return commit
@@ -164,17 +172,16 @@ class Table:
         earlier, later = now.at(from_version, from_), now.at(to_version, to)
         return Rows(lambda: later.diff(earlier))
 
-    def changes(self, since: int = 0) -> Rows:
+    def changes(self, since: int = 0) -> Changes:
         """What each commit after version `since` changed."""
-        snapshot = self._snapshot()
-        return Rows(lambda: snapshot.changes(since))
+        return Changes(self._snapshot(), since)
 
-    def follow(self, since: int = 0) -> Iterator[Rows]:
+    def follow(self, since: int = 0) -> Iterator[Changes]:
         """The same, and then more as commits land, for ever."""
         while True:
             if self._handle.wait_for_commit(since, LOOK_EVERY_MILLISECONDS):
                 snapshot = self._snapshot()
-                yield Rows(partial(snapshot.changes, since))
+                yield Changes(snapshot, since)
                 since = snapshot.version
 
     def join(
@@ -184,7 +191,7 @@ class Table:
         snapshot = self._snapshot(version)
         # A stream can be read only once, and the answer any number of times.
         given = facts if _inputs.is_path(facts) else pa.table(_inputs.to_arrow(facts))
-        return Rows(lambda: snapshot.join(given, on, time, options))
+        return Rows(lambda: snapshot.join(given, on, time, options), facts if _inputs.is_path(facts) else None)
 
     def log(self) -> Rows:
         """The commits, oldest first."""
@@ -204,11 +211,14 @@ class Table:
         return self._handle.backup(dest)
 
     def publish(
-        self, dest: Path, *, as_of: Position | None = None, version: int | None = None, history: bool = False
+        self, dest: Path, *, as_of: Position | None = None, version: int | None = None, history: bool = False, plain: bool = False
     ) -> Publication:
-        """Makes the Delta Lake table at `dest` equal to this one, or to its zipper table."""
+        """Makes the Delta Lake table at `dest` equal to this one, or to its zipper table.
+
+        `plain` uses no deletion vectors, for readers that lack them. History never does.
+        """
         names = (field.name for field in dataclasses.fields(Publication))
-        done: dict[str, Any] = dict(zip(names, self._snapshot(version, as_of).publish(dest, history), strict=True))
+        done: dict[str, Any] = dict(zip(names, self._snapshot(version, as_of).publish(dest, history, plain), strict=True))
         return Publication(**done)
 
 

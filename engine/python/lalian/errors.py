@@ -4,6 +4,9 @@
 class Error(Exception):
     """Any failure. Its message names the cause and the place."""
 
+    remedies: tuple[str, ...] = ()
+    """What would let the work through. A traceback shows them as notes."""
+
 
 class NotFoundError(Error, FileNotFoundError):
     """There is no table at the path."""
@@ -41,6 +44,10 @@ class TooManyChangesError(InvalidError):
     """A sync would update or delete more than `max_change` allows."""
 
 
+class TooManyRejectsError(InvalidError):
+    """A load would set aside more rows than `max_rejects` allows, as one whose columns were misread does."""
+
+
 class OutOfOrderError(InvalidError):
     """The commit's time or label contradicts an earlier commit."""
 
@@ -72,11 +79,12 @@ class NewerFormatError(Error):
     """A later release wrote the table."""
 
 
-def _of_kind(kind: str, message: str, rollback_version: int | None) -> Error:
+def _of_kind(kind: str, message: str, rollback_version: int | None, remedies: list[str]) -> Error:
     kind_of_error = globals().get(f"{kind}Error", Error)
     error: Error = kind_of_error(message)
     if isinstance(error, OutOfOrderError):
         error.rollback_version = rollback_version
-    if issubclass(kind_of_error, InvalidError) and kind_of_error is not InvalidError:
-        error.add_note(kind_of_error.__doc__ or "")
+    error.remedies = tuple(remedies)
+    for remedy in remedies:
+        error.add_note(remedy)
     return error

@@ -2,13 +2,16 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
-use std::time::Duration;
 
-use lalian::{ColumnType, Comparison, Options, TableSpec, Value, WriteOptions};
+use lalian::{Comparison, Options, Value};
 use lalian_io::ReadOptions;
+use lalian_io::request::{InputSettings, MachineSettings};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyString};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value as Json, json};
 
 use crate::errors::interruptible;
 
@@ -95,6 +98,18 @@ impl<'py> FromPyObject<'_, 'py> for Keywords<'py> {
     }
 }
 
+fn refusal(keyword: &str, cause: &serde_json::Error) -> PyErr {
+    let message = format!("{keyword}: {cause}");
+    if message.contains("invalid type") { PyTypeError::new_err(message) } else { PyValueError::new_err(message) }
+}
+
+pub(crate) fn log_notice(line: &str) {
+    Python::attach(|py| {
+        let logger = py.import("logging").and_then(|logging| logging.call_method1("getLogger", ("lalian",)));
+        let _ = logger.and_then(|logger| logger.call_method1("warning", ("%s", line)));
+    });
+}
+
 impl<'py> Keywords<'py> {
     /// `None` if it is absent or None.
     pub(crate) fn take<T: FromPyObjectOwned<'py>>(&self, name: &str) -> PyResult<Option<T>> {
@@ -125,76 +140,43 @@ impl<'py> Keywords<'py> {
         }
     }
 
+    /// Takes the keywords that are fields of `T`, one of the groups of a load request.
+    pub(crate) fn settings<T: DeserializeOwned>(&self) -> PyResult<T> {
+        #[derive(Deserialize)]
+        struct Probe<T> {
+            #[serde(flatten)]
+            _known: T,
+            #[serde(flatten)]
+            unknown: Map<String, Json>,
+        }
+        let plain = self.0.py().import("lalian._inputs")?.getattr("as_json")?;
+        let mut known = Map::new();
+        // Each is tried alone, so that an error can name it.
+        for (name, given) in self.0.copy()? {
+            let name: String = name.extract()?;
+            let probe = |value: Json| serde_json::from_value::<Probe<T>>(json!({&name: value}));
+            // A field refuses NULL or takes it, and only some other name is left over.
+            if probe(Json::Null).is_ok_and(|probe| !probe.unknown.is_empty()) {
+                continue;
+            }
+            self.0.del_item(&name)?;
+            if given.is_none() {
+                continue;
+            }
+            let text: String = plain.call1((&name, given))?.extract()?;
+            let value: Json = serde_json::from_str(&text).map_err(|cause| refusal(&name, &cause))?;
+            probe(value.clone()).map_err(|cause| refusal(&name, &cause))?;
+            known.insert(name, value);
+        }
+        serde_json::from_value(known.into()).map_err(|cause| PyValueError::new_err(cause.to_string()))
+    }
+
     pub(crate) fn options(&self) -> PyResult<Options> {
-        let wait = self.take("wait")?.map(Duration::try_from_secs_f64).transpose();
-        let wait = wait.map_err(|_| PyValueError::new_err("wait is a number of seconds"))?;
-        self.apply(wait.into_iter().fold(interruptible(), Options::wait), "memory", |own, bytes: usize| {
-            own.memory_bytes(bytes.max(1 << 20))
-        })
-    }
-
-    pub(crate) fn types(&self, spec: TableSpec) -> PyResult<TableSpec> {
-        let typed = |spec: TableSpec, Pairs::<Named<ColumnType>>(columns)| {
-            let given = columns.into_iter().fold(TableSpec::new(), |own, (name, ty)| own.column(name, ty.0));
-            given.with_found_columns(spec.columns().to_vec())
-        };
-        self.apply(spec, "types", typed)
-    }
-
-    pub(crate) fn spec(&self, spec: TableSpec) -> PyResult<TableSpec> {
-        let spec = self.apply(self.types(spec)?, "key", |own, Texts(names)| own.key(names))?;
-        let spec = self.apply(spec, "mode", |own, Named(mode)| own.mode(mode))?;
-        let spec = self.apply(spec, "sequence", |own, name: String| own.sequence(name))?;
-        let spec = self.apply(spec, "ignore", |own, Texts(names)| own.ignore(names))?;
-        let spec = self.apply(spec, "timezone", |own, name: String| own.timezone(name))?;
-        self.apply(spec, "check", |own, Texts(rules)| rules.into_iter().fold(own, TableSpec::check))
-    }
-
-    pub(crate) fn write(&self) -> PyResult<WriteOptions> {
-        let meta = |own, Pairs::<String>(pairs)| {
-            pairs.into_iter().fold(own, |own: WriteOptions, (name, text)| own.meta(name, text))
-        };
-        let write = self.apply(WriteOptions::new(), "at", |own, at: AnyValue| own.at(at))?;
-        let write = self.apply(write, "label", |own, label: String| own.label(label))?;
-        self.apply(write, "meta", meta)
+        Ok(self.settings::<MachineSettings>()?.apply(interruptible()))
     }
 
     pub(crate) fn read(&self) -> PyResult<ReadOptions> {
-        let log =
-            |line: &str| {
-                Python::attach(|py| {
-                    drop(py.import("logging").and_then(|all| {
-                        all.call_method1("getLogger", ("lalian",))?.call_method1("warning", ("%s", line))
-                    }))
-                });
-            };
-        let mut read =
-            self.apply(ReadOptions::new().on_notice(log), "input_format", |own, Named(format)| own.format(format))?;
-        type Setter = fn(ReadOptions, String) -> ReadOptions;
-        let texts: [(&str, Setter); 4] = [
-            ("encoding", ReadOptions::encoding),
-            ("null", ReadOptions::null),
-            ("sheet", ReadOptions::sheet),
-            ("date_format", ReadOptions::date_format),
-        ];
-        for (name, set) in texts {
-            read = self.apply(read, name, set)?;
-        }
-        read = match self.take::<char>("delimiter")? {
-            Some(delimiter) => read.delimiter(delimiter.try_into().unwrap_or(u8::MAX)),
-            None => read,
-        };
-        read = self.apply(read, "source_tables", |own, Texts(names)| own.source_tables(names))?;
-        read = match self.take::<String>("decimal")?.as_deref() {
-            Some(mark @ ("point" | "comma")) => read.decimal_comma(mark == "comma"),
-            Some(_) => return Err(PyValueError::new_err("decimal is 'point' or 'comma'")),
-            None => read,
-        };
-        self.apply(
-            self.apply(read, "names", |own, Texts(names)| own.names(names))?,
-            "skip_lines",
-            ReadOptions::skip_lines,
-        )
+        Ok(self.settings::<InputSettings>()?.options().on_notice(log_notice))
     }
 
     /// Each condition is `"COL OP VALUE"`, or a tuple of the three.

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lalian::{HistoryOptions, JoinOptions, Part, ScanOptions, Table, TableSpec};
+use lalian::{ColumnType, HistoryOptions, JoinOptions, Part, ScanOptions, Table, TableSpec};
 use lalian_io::internal::commit_rows;
 use lalian_io::join_file;
 use pyo3::prelude::*;
 
 use crate::errors::{call, to_python};
-use crate::keywords::{AnyValue, Keywords, Pairs, Texts};
+use crate::keywords::{AnyValue, Keywords, Named, Pairs, Texts};
 use crate::stream::{Stream, import};
 
 /// It never writes, and so never holds the table's lock.
@@ -131,6 +131,10 @@ impl Snapshot {
         call(py, || self.0.changes(since).map(Stream::from))
     }
 
+    fn purges_since(&self, py: Python, since: u64) -> PyResult<Vec<u64>> {
+        call(py, || Ok(self.0.purges_since(since)?.iter().map(|commit| commit.version()).collect()))
+    }
+
     fn log(&self, py: Python) -> PyResult<Stream> {
         call(py, || commit_rows(self.0.log(), self.0.schema().timezone()).map(Stream::from))
     }
@@ -141,7 +145,11 @@ impl Snapshot {
         let (options, read) = (keywords.apply(options, "row_id", JoinOptions::row_id)?, keywords.read()?);
         let path = facts.extract::<PathBuf>();
         // A frame has its own types.
-        let types = if path.is_ok() { keywords.types(TableSpec::new())? } else { TableSpec::new() };
+        let types = if path.is_ok() { keywords.take::<Pairs<Named<ColumnType>>>("types")? } else { None };
+        let types = types
+            .into_iter()
+            .flat_map(|types| types.0)
+            .fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty.0));
         keywords.finish()?;
         match path {
             Ok(path) => call(py, || join_file(&self.0, path, &types, &read, &options).map(Stream::from)),
@@ -149,10 +157,17 @@ impl Snapshot {
         }
     }
 
-    fn publish(&self, py: Python, dest: PathBuf, history: bool) -> PyResult<(u64, bool, u64, u64, u64, Vec<String>)> {
-        let done = call(py, || match history {
-            true => lalian_io::publish_history(&self.0, &HistoryOptions::new(), dest),
-            false => lalian_io::publish(&self.0, dest),
+    fn publish(
+        &self,
+        py: Python,
+        dest: PathBuf,
+        history: bool,
+        plain: bool,
+    ) -> PyResult<(u64, bool, u64, u64, u64, Vec<String>)> {
+        let done = call(py, || match (history, plain) {
+            (true, _) => lalian_io::publish_history(&self.0, &HistoryOptions::new(), dest),
+            (false, true) => lalian_io::publish_plain(&self.0, dest),
+            (false, false) => lalian_io::publish(&self.0, dest),
         })?;
         Ok((done.delta_version, done.is_new, done.rows, done.linked_files, done.written_files, done.reasons))
     }

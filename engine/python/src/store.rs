@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use lalian::store::{self, Batch};
 use lalian::{Error, ErrorKind, TableSpec};
+use lalian_io::request::CommitSettings;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes as Bytes;
 
@@ -19,7 +20,7 @@ type Entry = (Vec<u8>, Vec<u8>);
 /// The value, when it began and ended, whether by a delete, and its commit's version and text.
 type Revision = (Vec<u8>, SystemTime, Option<SystemTime>, bool, u64, Vec<(String, String)>);
 /// A version, and each key that it changed, with its value before and after.
-type Changes = (u64, Vec<(Vec<u8>, Option<Vec<u8>>, Option<Vec<u8>>)>);
+type Changes = (u64, bool, Vec<(Vec<u8>, Option<Vec<u8>>, Option<Vec<u8>>)>);
 
 fn bounds(start: Option<Bytes>, end: Option<Bytes>) -> (Edge<Bytes>, Edge<Bytes>) {
     (start.map_or(Unbounded, Included), end.map_or(Unbounded, Excluded))
@@ -61,7 +62,8 @@ impl Store {
     }
 
     fn write(&self, py: Python, writes: Vec<(Bytes, Option<Bytes>)>, keywords: Keywords) -> PyResult<u64> {
-        let (mut batch, options) = (Batch::new(), keywords.write()?);
+        let mut batch = Batch::new();
+        let options = keywords.settings::<CommitSettings>()?.options();
         for (key, value) in writes {
             match value {
                 Some(value) => batch.put(key, value),
@@ -83,12 +85,16 @@ impl Store {
     fn changes(&self, py: Python, version: u64, milliseconds: u64) -> PyResult<Vec<Changes>> {
         call(py, || {
             let (mut watch, mut found) = (self.0.watch(version)?, Vec::new());
-            while found.len() < ENTRIES_AT_ONCE
-                && let Some(next) =
-                    watch.next_within(Duration::from_millis(if found.is_empty() { milliseconds } else { 0 }))?
-            {
+            while found.len() < ENTRIES_AT_ONCE {
+                let next =
+                    match watch.next_within(Duration::from_millis(if found.is_empty() { milliseconds } else { 0 })) {
+                        Err(error) if error.kind() == lalian::ErrorKind::Closed => None,
+                        next => next?,
+                    };
+                let Some(next) = next else { break };
                 found.push((
                     next.commit.version(),
+                    next.purged,
                     next.changes.into_iter().map(|own| (own.key, own.before, own.after)).collect(),
                 ));
             }
@@ -96,8 +102,8 @@ impl Store {
         })
     }
 
-    fn purge(&self, py: Python, key: &[u8]) -> PyResult<u64> {
-        call(py, || Ok(self.0.purge(key)?.version()))
+    fn purge(&self, py: Python, key: &[u8], block: bool) -> PyResult<u64> {
+        call(py, || Ok(self.0.table().purge([key], &lalian::WriteOptions::new().block(block))?.version()))
     }
 
     fn persist(&self, py: Python) -> PyResult<()> {

@@ -87,6 +87,11 @@ impl Stream {
             keywords.apply(Output::new(format.ok_or_else(unnamed)?), "null", |own, text: String| own.null(text))?;
         let (output, rows) =
             (keywords.apply(output, "escape_formulas", Output::escape_formulas)?, self.interruptible()?);
-        keywords.finish().and_then(|()| call(py, || output.write_file(rows, &path)))
+        let input = keywords.take::<PathBuf>("input")?;
+        keywords.finish()?;
+        call(py, || {
+            lalian_io::internal::check_target(&path, input.as_deref().as_slice())?;
+            output.write_file(rows, &path)
+        })
     }
 }

@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 
 use lalian::internal::check_sync_limits;
-use lalian::{Alteration, ColumnType, Commit, ImportOptions, Options, Table, TableSpec, WriteOptions};
+use lalian::{Alteration, ColumnType, Commit, Options, Table, TableSpec, WriteOptions};
 use lalian_io::internal::commit_rows;
-use lalian_io::{Data, Format, Load, Output};
-use pyo3::exceptions::PyValueError;
+use lalian_io::request::{CommitSettings, LoadRequest, PurgeSettings, SyncSettings, TableSettings};
+use lalian_io::{Data, Format, Output};
 use pyo3::prelude::*;
 use serde_json::json;
 
 use crate::errors::{call, to_python};
-use crate::keywords::{AnyValue, Keywords, Named, Pairs, Texts};
+use crate::keywords::{AnyValue, Keywords, Named, Pairs, Texts, log_notice};
 use crate::reads::Snapshot;
 use crate::stream::import;
 
@@ -42,19 +42,16 @@ fn close(table: Table, last: Option<&mut Report>) {
 /// The engine's limits on a sync, for the totals of a sharded table.
 #[pyfunction]
 pub(crate) fn check_limits(py: Python, current: u64, updated: u64, deleted: u64, keywords: Keywords) -> PyResult<()> {
-    let options = with_limits(WriteOptions::new(), &keywords)?;
-    keywords.finish().and_then(|()| call(py, || check_sync_limits(&options, current, updated, deleted, None)))
-}
-
-fn with_limits(write: WriteOptions, keywords: &Keywords) -> PyResult<WriteOptions> {
-    let write = keywords.apply(write, "max_delete", WriteOptions::max_delete_percent)?;
-    keywords.apply(write, "max_change", WriteOptions::max_change_percent)
+    let options = keywords.settings::<SyncSettings>()?.apply(WriteOptions::new());
+    keywords.finish()?;
+    call(py, || check_sync_limits(&options, current, updated, deleted, None))
 }
 
 /// How to open the table, how to commit, and whether to compact afterwards.
-fn commit_options(keywords: &Keywords, is_dry: bool) -> PyResult<(Options, WriteOptions, bool)> {
-    let compacts = keywords.take("compact")? != Some(false) && !is_dry;
-    Ok((keywords.options()?.background(false), keywords.write()?.dry_run(is_dry), compacts))
+fn commit_options(keywords: &Keywords) -> PyResult<(Options, CommitSettings, bool)> {
+    let commit: CommitSettings = keywords.settings()?;
+    let compacts = keywords.take("compact")? != Some(false) && !commit.dry_run;
+    Ok((keywords.options()?.background(false), commit, compacts))
 }
 
 #[pyfunction]
@@ -63,20 +60,10 @@ pub(crate) fn create(py: Python, path: PathBuf, columns: Option<Bound<PyAny>>, k
     let spec = schema
         .map_or(Ok(TableSpec::new()), |schema| TableSpec::from_arrow(&schema))
         .map_err(|error| to_python(py, &error))?;
-    let (spec, options) = (keywords.spec(spec)?, keywords.options()?);
-    keywords.finish().and_then(|()| call(py, || options.create(path, &spec)?.close()))
-}
-
-fn import_options(keywords: &Keywords) -> PyResult<ImportOptions> {
-    let bound =
-        |name| keywords.take::<String>(name)?.ok_or_else(|| PyValueError::new_err(format!("an import needs {name}")));
-    let options = keywords.apply(
-        ImportOptions::new(bound("valid_from")?, bound("valid_to")?),
-        "end_inclusive",
-        ImportOptions::end_inclusive,
-    )?;
-    let options = keywords.apply(options, "open_end", |own, end: AnyValue| own.open_end(end))?;
-    keywords.apply(options, "exclude", |own, Texts(names)| own.exclude(names))
+    let spec = keywords.settings::<TableSettings>()?.spec().with_found_columns(spec.columns().to_vec());
+    let options = keywords.options()?;
+    keywords.finish()?;
+    call(py, || options.create(path, &spec)?.close())
 }
 
 #[pyfunction]
@@ -87,32 +74,26 @@ pub(crate) fn load(
     data: &Bound<PyAny>,
     keywords: Keywords,
 ) -> PyResult<Vec<Report>> {
-    let (label, is_dry) = (keywords.take::<String>("label")?, keywords.take("dry_run")? == Some(true));
-    let ((options, mut write, compacts), mut read) = (commit_options(&keywords, is_dry)?, keywords.read()?);
+    let (options, commit, compacts) = commit_options(&keywords)?;
+    let mut request = LoadRequest { commit, input: keywords.settings()?, ..LoadRequest::default() };
     let data = if data.hasattr("__arrow_c_stream__")? {
         Data::rows(import(data)?)
     } else {
         data.extract::<Vec<PathBuf>>()?.into()
     };
+    if operation != "purge" {
+        request.table = keywords.settings()?;
+        request.load = keywords.settings()?;
+    }
     let load = match operation {
-        "sync" => {
-            write = with_limits(write, &keywords)?;
-            Load::sync(data)
-        }
-        "upsert" => {
-            write = keywords.apply(write, "partial", WriteOptions::partial)?;
-            read = keywords.apply(read, "op_column", |own, name: String| own.op_column(name))?;
-            Load::upsert(data)
-        }
-        "import" => Load::import(data, import_options(&keywords)?),
-        _ => Load::delete(data),
+        "sync" => LoadRequest { sync: keywords.settings()?, ..request }.sync(data),
+        "upsert" => LoadRequest { upsert: keywords.settings()?, ..request }.upsert(data),
+        "import" => LoadRequest { import: keywords.settings()?, ..request }.import(data),
+        "purge" => LoadRequest { purge: keywords.settings()?, ..request }.purge(data),
+        _ => request.delete(data),
     };
-    let load =
-        load.write(keywords.apply(write, "allow_missing", WriteOptions::allow_missing)?).read(read).options(options);
-    let load =
-        keywords.apply(label.into_iter().fold(load, Load::label), "rejects", |own, path: PathBuf| own.rejects(path))?;
-    let load = keywords.apply(keywords.apply(load, "evolve", Load::evolve)?, "at_from_name", Load::at_from_name)?;
-    let (load, mut reports) = (load.spec(keywords.spec(TableSpec::new())?), Vec::new());
+    let load = load.options(options).on_notice(log_notice);
+    let mut reports = Vec::new();
     keywords.finish()?;
     call(py, || {
         let table = load.run(path, |commit, table| report(commit, table, compacts).map(|done| reports.push(done)))?;
@@ -154,10 +135,14 @@ pub(crate) fn commit(
     fn with<T: Send + 'static>(subject: T, write: fn(&Table, T, &WriteOptions) -> lalian::Result<Commit>) -> Write {
         Box::new(move |table, options| write(table, subject, options))
     }
-    let (options, write, compacts) = commit_options(&keywords, keywords.take("dry_run")? == Some(true))?;
+    let (options, commit, compacts) = commit_options(&keywords)?;
+    let mut write = commit.options();
     let run = match operation {
         "delete" => with(subject.extract::<Vec<AnyValue>>()?, Table::delete_key),
-        "purge" => with(subject.extract::<Vec<AnyValue>>()?, Table::purge),
+        "purge" => {
+            write = write.block(keywords.settings::<PurgeSettings>()?.block);
+            with(subject.extract::<Vec<AnyValue>>()?, Table::purge)
+        }
         "expire" => with(subject.extract::<AnyValue>()?, Table::expire),
         "rollback" => with(subject.extract()?, Table::rollback),
         "restore" => {

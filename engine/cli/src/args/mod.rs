@@ -10,10 +10,9 @@ use std::path::Path;
 
 use clap::{Parser, Subcommand};
 
-pub(crate) use self::groups::{CommitArgs, FormatArgs, InputArgs, OutputArgs, SnapshotArgs, TableArgs, WriterArgs};
+pub(crate) use self::groups::{CommitArgs, OutputArgs, SnapshotArgs, writer_options};
 pub(crate) use self::reads::*;
 pub(crate) use self::upkeep::*;
-pub(crate) use self::values::Types;
 pub(crate) use self::writes::*;
 use crate::publish::PublishArgs;
 

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lalian::Comparison;
+use lalian_io::request::FormatSettings;
+use lalian_io::request::values::{Size, Types};
 
-use super::{FormatArgs, OutputArgs, SnapshotArgs, values};
+use super::{OutputArgs, SnapshotArgs, values};
 
 #[derive(Args)]
 pub(crate) struct GetArgs {
@@ -143,8 +145,8 @@ pub(crate) struct JoinArgs {
     #[arg(long, value_name = "COL")]
     pub(crate) time: String,
     /// Types for the facts' columns, as 'sku:string'. The rest are inferred
-    #[arg(long, value_name = "COL:TYPE,...", value_parser = values::types)]
-    pub(crate) types: Vec<values::Types>,
+    #[arg(long, value_name = "COL:TYPE,...")]
+    pub(crate) types: Vec<Types>,
     /// Put this in the --on columns of a fact that has no match
     #[arg(long, value_name = "VALUE")]
     pub(crate) unmatched: Option<String>,
@@ -155,10 +157,10 @@ pub(crate) struct JoinArgs {
     #[arg(long, value_name = "N")]
     pub(crate) version: Option<u64>,
     /// The memory to work within. With less, the table is read more often
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = values::size)]
-    pub(crate) memory: usize,
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub(crate) memory: Size,
     #[command(flatten)]
-    pub(crate) input: FormatArgs,
+    pub(crate) input: FormatSettings,
     #[command(flatten)]
     pub(crate) output: OutputArgs,
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lalian::{ColumnType, Mode};
+use lalian_io::request::{InputSettings, MachineSettings, PurgeSettings};
 
-use super::{CommitArgs, SnapshotArgs, WriterArgs, values};
+use super::{CommitArgs, SnapshotArgs, values};
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
@@ -78,8 +79,15 @@ pub(crate) struct PurgeArgs {
     /// The table's directory
     pub(crate) table: PathBuf,
     /// A value for each key column
-    #[arg(required = true)]
+    #[arg(required_unless_present = "keys", conflicts_with = "keys")]
     pub(crate) key: Vec<String>,
+    /// A file with the key columns
+    #[arg(long, value_name = "FILE")]
+    pub(crate) keys: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) settings: PurgeSettings,
+    #[command(flatten)]
+    pub(crate) input: InputSettings,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
 }
@@ -106,5 +114,5 @@ pub(crate) struct CompactArgs {
     #[arg(long)]
     pub(crate) full: bool,
     #[command(flatten)]
-    pub(crate) writer: WriterArgs,
+    pub(crate) machine: MachineSettings,
 }

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use lalian_io::request::{
+    FormatSettings, ImportSettings, InputSettings, LoadSettings, SyncSettings, TableSettings, UpsertSettings,
+};
 
-use super::{CommitArgs, FormatArgs, InputArgs, OutputArgs, TableArgs, values};
+use super::{CommitArgs, OutputArgs, values};
 
 #[derive(Args)]
 pub(crate) struct LoadArgs {
@@ -13,46 +16,28 @@ pub(crate) struct LoadArgs {
     /// CSV, JSON, Excel, Parquet or Arrow files, folders of them, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
-    /// Backfill: one commit for each date in the files' or folders' names. Dates already loaded are skipped
-    #[arg(long, conflicts_with_all = ["at", "label"])]
-    pub(crate) at_from_name: bool,
-    /// Add new columns, and widen integers, decimals and dates as the input needs
-    #[arg(long)]
-    pub(crate) evolve: bool,
-    /// Make a column that the input lacks NULL
-    #[arg(long)]
-    pub(crate) allow_missing: bool,
-    /// Set aside in this file the rows that fail a check or cannot be read, and load the rest
-    #[arg(long, value_name = "FILE")]
-    pub(crate) rejects: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) spec: TableArgs,
+    pub(crate) settings: LoadSettings,
     #[command(flatten)]
-    pub(crate) input: InputArgs,
+    pub(crate) spec: TableSettings,
+    #[command(flatten)]
+    pub(crate) input: InputSettings,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
 }
 
 #[derive(Args)]
 pub(crate) struct SyncArgs {
-    /// The share of the current rows that may be deleted [default: 20, or 50 under 500 rows]
-    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
-    pub(crate) max_delete: Option<f64>,
-    /// The share of the current rows that may be updated or deleted [default: all]
-    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
-    pub(crate) max_change: Option<f64>,
+    #[command(flatten)]
+    pub(crate) settings: SyncSettings,
     #[command(flatten)]
     pub(crate) load: LoadArgs,
 }
 
 #[derive(Args)]
 pub(crate) struct UpsertArgs {
-    /// Keep the stored value of each column, or JSON field, that the input lacks
-    #[arg(long, conflicts_with = "allow_missing")]
-    pub(crate) partial: bool,
-    /// A column that is not stored, in which d, delete, true or 1 deletes the row's key
-    #[arg(long, value_name = "COL")]
-    pub(crate) op_column: Option<String>,
+    #[command(flatten)]
+    pub(crate) settings: UpsertSettings,
     #[command(flatten)]
     pub(crate) load: LoadArgs,
 }
@@ -82,7 +67,7 @@ pub(crate) struct DeleteArgs {
     #[arg(long, value_name = "FILE")]
     pub(crate) keys: Option<PathBuf>,
     #[command(flatten)]
-    pub(crate) input: InputArgs,
+    pub(crate) input: InputSettings,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
 }
@@ -93,7 +78,7 @@ pub(crate) struct CreateArgs {
     /// The table's directory, which must be empty or absent
     pub(crate) table: PathBuf,
     #[command(flatten)]
-    pub(crate) spec: TableArgs,
+    pub(crate) spec: TableSettings,
 }
 
 #[derive(Args)]
@@ -104,25 +89,12 @@ pub(crate) struct ImportArgs {
     /// The zipper table: files, or folders of them
     #[arg(required = true, value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
-    /// The column that says from when each row was valid
-    #[arg(long, value_name = "COL")]
-    pub(crate) valid_from: String,
-    /// The column that says until when. NULL is open
-    #[arg(long, value_name = "COL")]
-    pub(crate) valid_to: String,
-    /// An end at or after this, such as 9999-12-31, is open too
-    #[arg(long, value_name = "TIME")]
-    pub(crate) open_end: Option<String>,
-    /// Each end is the last day or second within its interval, not the first after it
-    #[arg(long)]
-    pub(crate) end_inclusive: bool,
-    /// Columns to leave out, such as another tool's flags and ids
-    #[arg(long, value_name = "COLS", value_delimiter = ',')]
-    pub(crate) exclude: Vec<String>,
     #[command(flatten)]
-    pub(crate) spec: TableArgs,
+    pub(crate) settings: ImportSettings,
     #[command(flatten)]
-    pub(crate) input: InputArgs,
+    pub(crate) spec: TableSettings,
+    #[command(flatten)]
+    pub(crate) input: InputSettings,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
 }
@@ -142,11 +114,10 @@ pub(crate) struct SqlArgs {
     /// Bind $NAME to a value. May be repeated
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = values::pair)]
     pub(crate) vars: Vec<(String, String)>,
-    /// The share of the current rows that an INSERT OVERWRITE may delete [default: 20, or 50 under 500 rows]
-    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
-    pub(crate) max_delete: Option<f64>,
     #[command(flatten)]
-    pub(crate) input: FormatArgs,
+    pub(crate) sync: SyncSettings,
+    #[command(flatten)]
+    pub(crate) input: FormatSettings,
     #[command(flatten)]
     pub(crate) commit: CommitArgs,
     #[command(flatten)]

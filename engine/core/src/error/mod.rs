@@ -1,10 +1,13 @@
 //! The one error type, and how its messages show what people gave.
 
 pub(crate) mod names;
+mod remedy;
 
 use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
+
+pub use self::remedy::{Remedy, Setting};
 
 /// The result of anything that can fail here.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -55,7 +58,8 @@ pub enum ErrorKind {
     Internal,
 }
 
-/// Why an operation failed. Its message names the cause and the place.
+/// Why an operation failed. Its message names the cause and the place, and its [`Error::remedies`] say what would help.
+/// `{:#}` and `{:?}` print both.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -63,6 +67,7 @@ pub struct Error(Box<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
+    remedies: Vec<Remedy>,
     rollback_version: Option<u64>,
     likely_renames: Vec<(String, String)>,
     column_to_widen: Option<String>,
@@ -76,6 +81,7 @@ impl Error {
         Self(Box::new(Details {
             kind,
             message: message.to_string(),
+            remedies: Vec::new(),
             rollback_version: None,
             likely_renames: Vec::new(),
             column_to_widen: None,
@@ -89,7 +95,6 @@ impl Error {
     }
 
     /// An [`ErrorKind::Io`] error: "cannot `action` `path`: `cause`".
-    #[doc(hidden)]
     pub fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         let mut error = Self::new(ErrorKind::Io, format_args!("cannot {action} {}: {cause}", path.display()));
         error.0.io_kind = Some(cause.kind());
@@ -99,6 +104,24 @@ impl Error {
     /// What kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// What would let the work through, the likeliest first.
+    pub fn remedies(&self) -> &[Remedy] {
+        &self.0.remedies
+    }
+
+    /// The same error, with one more remedy.
+    #[must_use]
+    pub fn with_remedy(mut self, remedy: Remedy) -> Self {
+        self.0.remedies.push(remedy);
+        self
+    }
+
+    /// The same error, with the remedy that [`Remedy::set`] makes.
+    #[must_use]
+    pub fn suggest(self, option: &'static str, setting: Setting, effect: impl Into<String>) -> Self {
+        self.with_remedy(Remedy::set(option, setting, effect))
     }
 
     /// For an [`ErrorKind::Io`]: what the system said, such as that the disk is full.
@@ -134,7 +157,6 @@ impl Error {
 
     /// The same error, with `place` before its message.
     #[must_use]
-    #[doc(hidden)]
     pub fn at(mut self, place: impl Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self
@@ -147,7 +169,9 @@ impl Error {
     pub(crate) fn out_of_order(message: impl Display, rollback_version: Option<u64>) -> Self {
         let mut error = Self::new(ErrorKind::OutOfOrder, message);
         error.0.rollback_version = rollback_version;
-        error
+        let Some(version) = rollback_version else { return error };
+        let effect = "takes the loads after that out of history, so that they can be loaded again";
+        error.with_remedy(Remedy::run("rollback", vec![("version", Setting::Number(version))], effect))
     }
 
     pub(crate) fn file_is_missing(&self) -> bool {
@@ -157,19 +181,22 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
+        f.write_str(&self.0.message)?;
+        if f.alternate() {
+            self.remedies().iter().try_for_each(|remedy| write!(f, "; {remedy}"))?;
+        }
+        Ok(())
     }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+        write!(f, "{:?}: {self:#}", self.0.kind)
     }
 }
 
 impl std::error::Error for Error {}
 
-#[doc(hidden)]
 impl From<lalian_format::Error> for Error {
     fn from(error: lalian_format::Error) -> Self {
         let kind = match error {

@@ -3,6 +3,8 @@
 
 use arrow_array::{Array, BinaryArray};
 use lalian_format::index::BLOCK_ROWS;
+use lalian_format::key::KeysBuilder;
+use lalian_format::segment::SegmentMeta;
 
 use crate::Result;
 use crate::kernel::key_range::KeyRange;
@@ -11,6 +13,10 @@ use crate::storage::segment::Segment;
 
 /// How finely each source is sampled, against the size of a slice.
 const SAMPLES_PER_SLICE: f64 = 128.0;
+
+/// The memory for sampled keys, in slices.
+const SLICES_OF_SAMPLES: usize = 8;
+const FEWEST_SAMPLES: u32 = 2;
 
 pub(crate) struct Slicer {
     range: KeyRange,
@@ -29,11 +35,30 @@ impl Slicer {
     }
 
     pub(crate) fn add_segments<'a>(&mut self, segments: impl IntoIterator<Item = &'a Segment>) -> Result<()> {
-        for segment in segments.into_iter().filter(|segment| segment.overlaps(&self.range)) {
-            let (meta, index) = (segment.meta(), segment.index()?);
+        let segments: Vec<&Segment> = segments.into_iter().filter(|segment| segment.overlaps(&self.range)).collect();
+        let key_bytes = |meta: &SegmentMeta| meta.rows as usize * meta.keys.min.len().max(meta.keys.max.len());
+        let all_key_bytes: usize = segments.iter().map(|segment| key_bytes(segment.meta())).sum();
+        // The samples are all in memory at once, so long keys get fewer of them.
+        let least_stride =
+            all_key_bytes.div_ceil(SLICES_OF_SAMPLES * self.limit.bytes).clamp(1, u32::MAX as usize) as u32;
+        for segment in segments {
+            let meta = segment.meta();
+            let index = segment.index()?;
             let share = Size { rows: meta.rows as usize, bytes: meta.memory_bytes as usize }.share_of(self.limit);
-            let fences_will_do = share * 8.0 <= f64::from(meta.rows.div_ceil(BLOCK_ROWS));
-            let keys = if fences_will_do { index.finder()?.fences()? } else { index.keys(0..meta.rows)? };
+            let fences_are_dense_enough = share * 8.0 <= f64::from(meta.rows.div_ceil(BLOCK_ROWS));
+            let keys = if fences_are_dense_enough {
+                index.finder()?.fences()?
+            } else if least_stride == 1 {
+                index.keys(0..meta.rows)?
+            } else {
+                // A slice may be as large as the gap between two samples, so that is kept to a part of a segment.
+                let stride = least_stride.min(meta.rows.div_ceil(FEWEST_SAMPLES));
+                let mut keys = KeysBuilder::with_capacity(0);
+                for row in (0..meta.rows).step_by(stride as usize) {
+                    keys.push(index.keys(row..row + 1)?.value(0));
+                }
+                keys.finish()?
+            };
             self.sources.push((keys.clone(), share / keys.len().max(1) as f64));
         }
         Ok(())
@@ -52,7 +77,9 @@ impl Slicer {
         samples.sort_by(|a, b| a.0.cmp(b.0));
         let total: f64 = samples.iter().map(|sample| sample.1).sum();
         let target = total / total.ceil().max(fewest as f64);
-        let (mut slices, mut start, mut filled) = (Vec::new(), self.range.start.clone(), 0.0);
+        let mut slices = Vec::new();
+        let mut start = self.range.start.clone();
+        let mut filled = 0.0;
         for (key, share) in samples {
             if filled >= target && key > &*start {
                 slices.push(KeyRange { start: std::mem::replace(&mut start, key.to_vec()), end: Some(key.to_vec()) });

@@ -4,3 +4,4 @@ pub(crate) mod compare;
 pub(crate) mod key_range;
 pub(crate) mod order;
 pub(crate) mod select;
+pub(crate) mod size;

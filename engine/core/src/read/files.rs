@@ -17,9 +17,30 @@ use crate::storage::memtable::Keys;
 use crate::storage::segment::Segment;
 use crate::storage::state::Base;
 
-/// What tells a table, and its backups, from every other.
-pub fn table_id(snapshot: &Snapshot) -> u64 {
-    snapshot.state.identity.table
+/// What a copy elsewhere must know of the table that a snapshot is of.
+#[derive(Debug, Clone, Copy)]
+pub struct Source {
+    /// Tells the table, and its backups, from every other.
+    pub table_id: u64,
+    /// Tells it from its backups, whose versions mean other things.
+    pub lineage: u64,
+    /// The version of its last purge, or 0.
+    pub last_purge: u64,
+    /// How many of its segments may be in memory at once.
+    pub threads: usize,
+}
+
+impl Source {
+    /// That of `snapshot`.
+    pub fn of(snapshot: &Snapshot) -> Self {
+        let state = &snapshot.state;
+        Self {
+            table_id: state.identity.table,
+            lineage: state.identity.lineage,
+            last_purge: state.retention.last_purge.0,
+            threads: snapshot.budget.threads,
+        }
+    }
 }
 
 /// A segment of which a snapshot sees some rows.
@@ -55,14 +76,13 @@ impl SeenSegment {
         self.segment().disk_files()?.1.bytes().cloned()
     }
 
-    /// Whether a reader that finds columns by name, in any letter case, gets today's values from the file.
+    /// Whether a reader that finds columns by name, in any letter case, gets today's values from the file, and no others.
     pub fn has_todays_columns(&self) -> Result<bool> {
-        let (stored, today) = (self.segment().index()?.columns(), &self.base.schema.definition().columns);
-        Ok(today.iter().all(|column| {
-            let mut related = stored
-                .iter()
-                .filter(|own| own.id == column.id || own.name.to_lowercase() == column.name.to_lowercase());
-            related.all(|own| (own.id, &own.name, &own.ty) == (column.id, &column.name, &column.ty))
+        let stored = self.segment().index()?.columns();
+        let today = &self.base.schema.definition().columns;
+        // A column that was added since is absent, and reads as NULL.
+        Ok(stored.iter().all(|own| {
+            today.iter().any(|column| (own.id, &own.name, &own.ty) == (column.id, &column.name, &column.ty))
         }))
     }
 
@@ -74,8 +94,9 @@ impl SeenSegment {
 
     /// All its rows, seen or not, in today's columns.
     pub fn rows(&self) -> Result<Batches> {
-        let (schema, all, mut batches) =
-            (&self.base.schema, BooleanBuffer::new_set(self.row_count() as usize), Vec::new());
+        let schema = &self.base.schema;
+        let all = BooleanBuffer::new_set(self.row_count() as usize);
+        let mut batches = Vec::new();
         self.segment().scan(schema, &schema.all_columns(), 0, &all, |rows, columns| {
             batches.push(batch(&schema.arrow(), rows, columns));
             Ok(())

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_array::Int64Array;
+use arrow_schema::{DataType, Field};
 use lalian_format::Position;
 
 use super::batches::{Batches, batch};
@@ -12,6 +12,7 @@ use super::filter::Condition;
 use super::part::Part;
 use super::shape::Shape;
 use super::snapshot::Snapshot;
+use crate::events::fetch::cut_by_size;
 use crate::events::intervals::{Interval, intervals};
 use crate::events::timeline::{Event, Sight, Timelines, segments_where};
 use crate::kernel::key_range::KeyRange;
@@ -130,6 +131,18 @@ impl Period {
         self.from.is_none_or(|from| from <= position) && self.to.is_none_or(|to| position < to)
     }
 
+    /// The inserts, updates and deletes among one key's intervals.
+    fn count_changes(self, intervals: &[Interval]) -> [i64; 3] {
+        let [mut inserts, mut updates, mut deletes] = [0; 3];
+        for interval in intervals {
+            let starts_here = self.contains(interval.start);
+            inserts += i64::from(starts_here && !interval.follows_a_row);
+            updates += i64::from(starts_here && interval.follows_a_row);
+            deletes += i64::from(interval.ends_in_delete && interval.end.is_some_and(|end| self.contains(end)));
+        }
+        [inserts, updates, deletes]
+    }
+
     fn overlaps(self, interval: &Interval) -> bool {
         let start = self.from.map_or(interval.start, |from| from.max(interval.start));
         interval.end.into_iter().chain(self.to).all(|end| start < end)
@@ -142,11 +155,20 @@ impl Snapshot {
     /// After the table's columns come `_valid_from`, `_valid_to` (NULL while the row is current), `_state`
     /// (`current`, `updated` or `deleted`) and `_version`. An interval holds its start and not its end.
     pub fn history(&self, options: &HistoryOptions) -> Result<Batches> {
-        let (shape, period) = (Shape::new(self.schema(), options)?, self.period(options)?);
-        self.map_intervals(options, shape.output.clone(), move |base, _, timelines, mut intervals| {
+        let shape = Shape::new(self.schema(), options)?;
+        let period = self.period(options)?;
+        let output = shape.output.clone();
+        let slice_size = self.budget.slice;
+        let (base, slices) = self.map_intervals(options, move |base, timelines, mut intervals| {
             intervals.retain(|interval| period.overlaps(interval));
-            shape.rows(base, timelines, intervals)
-        })
+            // A slice holds all the versions of a key, whose values need not fit in memory together.
+            let runs = cut_by_size(base, intervals.iter().map(|interval| &interval.event), slice_size);
+            let timelines = Arc::new(timelines);
+            Ok(runs.into_iter().map(|run| (timelines.clone(), intervals[run].to_vec())).collect::<Vec<_>>())
+        })?;
+        let threads = self.for_part(options.part.as_ref()).0.budget.threads;
+        let rows = move |(timelines, intervals): (Arc<Timelines>, _)| shape.rows(&base, &timelines, intervals);
+        Ok(Batches::new(output, pipeline::map(pipeline::flatten(slices), threads, rows)))
     }
 
     /// How often each key changed in the period: its columns, then `_inserts`, `_updates` and `_deletes`.
@@ -159,33 +181,21 @@ impl Snapshot {
         if has_flag || open_end.is_some() || columns.is_some() || !conditions.is_empty() || !renames.is_empty() {
             return Err(Error::invalid("counts of changes take only a key and a period"));
         }
-        let (schema, period) = (self.schema(), self.period(options)?);
+        let period = self.period(options)?;
         self.check_can_count(period)?;
         let added = ["_inserts", "_updates", "_deletes"].map(|name| Field::new(name, DataType::Int64, false));
-        self.map_intervals(
-            options,
-            schema.output(schema.key_columns(), added),
-            move |base, output, timelines, intervals| {
-                let count = |own: &[Interval]| {
-                    let starts = |is_update| {
-                        own.iter().filter(|i| period.contains(i.start) && i.follows_a_row == is_update).count()
-                    };
-                    let deletes = own
-                        .iter()
-                        .filter(|i| i.ends_in_delete && i.end.is_some_and(|end| period.contains(end)))
-                        .count();
-                    (own[0].key, [starts(false), starts(true), deletes])
-                };
-                let counts: Vec<_> =
-                    intervals.chunk_by(|a, b| a.key == b.key).map(count).filter(|(_, n)| *n != [0; 3]).collect();
-                let mut columns = base.schema.decode_keys(counts.iter().map(|(key, _)| timelines.key(*key)))?;
-                let column = |kind: usize| {
-                    Arc::new(Int64Array::from_iter_values(counts.iter().map(|(_, n)| n[kind] as i64))) as ArrayRef
-                };
-                columns.extend((0..3).map(column));
-                batch(output, counts.len(), columns)
-            },
-        )
+        let output = self.schema().output(self.schema().key_columns(), added);
+        let schema = output.clone();
+        let (_, batches) = self.map_intervals(options, move |base, timelines, intervals| {
+            let by_key = intervals.chunk_by(|a, b| a.key == b.key).map(|own| (own[0].key, period.count_changes(own)));
+            let counts: Vec<_> = by_key.filter(|(_, counts)| *counts != [0; 3]).collect();
+            let mut columns = base.schema.decode_keys(counts.iter().map(|(key, _)| timelines.key(*key)))?;
+            for kind in 0..3 {
+                columns.push(Arc::new(Int64Array::from_iter_values(counts.iter().map(|(_, counts)| counts[kind]))));
+            }
+            batch(&schema, counts.len(), columns)
+        })?;
+        Ok(Batches::new(output, batches))
     }
 
     fn period(&self, options: &HistoryOptions) -> Result<Period> {
@@ -246,31 +256,35 @@ impl Snapshot {
         Ok(all)
     }
 
-    fn map_intervals(
+    /// Gives `finish` the intervals of each slice of the keys that `options` ask for. Also returns what they are read from.
+    fn map_intervals<T: Send + 'static>(
         &self,
         options: &HistoryOptions,
-        output: SchemaRef,
-        finish: impl Fn(&Base, &SchemaRef, &Timelines, Vec<Interval>) -> Result<RecordBatch> + Send + Sync + 'static,
-    ) -> Result<Batches> {
-        let key: Option<BinaryArray> =
-            options.key.as_ref().map(|key| self.schema().encode_key(key.iter().cloned())).transpose()?;
+        finish: impl Fn(&Base, Timelines, Vec<Interval>) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<(Arc<Base>, Stream<T>)> {
         let (snapshot, range) = self.for_part(options.part.as_ref());
-        let base = self.state.view(key.as_ref().map_or(Keys::Within(&range), Keys::These))?;
-
-        if let Some(key) = key {
+        if let Some(key) = &options.key {
+            let key = self.schema().encode_key(key.iter().cloned())?;
+            let base = self.state.view(Keys::These(&key))?;
             if !range.contains(key.value(0)) {
-                return Ok(Batches::new(output, std::iter::empty()));
+                return Ok((base, Box::new(std::iter::empty())));
             }
             let timelines = Timelines::of_key(&base, &key)?;
-            let rows = finish(&base, &output, &timelines, self.unexpired_intervals(&base, &timelines)?);
-            return Ok(Batches::new(output, [rows].into_iter()));
+            let intervals = self.unexpired_intervals(&base, &timelines)?;
+            let only = finish(&base, timelines, intervals);
+            return Ok((base, Box::new([only].into_iter())));
         }
-        let (segments, threads, schema) = (self.history_segments(&base), snapshot.budget.threads, output.clone());
+        let base = self.state.view(Keys::Within(&range))?;
+        let segments = self.history_segments(&base);
         let slices = self.slices(&base, &segments, range)?;
-        let batches = pipeline::map(slices.into_iter().map(Ok), threads, move |slice| {
-            let timelines = Timelines::of_range(&base, &segments, &slice)?;
-            finish(&base, &schema, &timelines, snapshot.unexpired_intervals(&base, &timelines)?)
+        let table = base.clone();
+        let results = pipeline::map(slices.into_iter().map(Ok), snapshot.budget.threads, move |slice| {
+            let timelines = Timelines::of_range(&table, &segments, &slice)?;
+            let intervals = snapshot.unexpired_intervals(&table, &timelines)?;
+            finish(&table, timelines, intervals)
         });
-        Ok(Batches::new(output, batches))
+        Ok((base, Box::new(results)))
     }
 }
+
+type Stream<T> = Box<dyn Iterator<Item = Result<T>> + Send>;

@@ -64,13 +64,11 @@ impl JoinOptions {
     }
 
     /// The name given for `time`.
-    #[doc(hidden)]
     pub fn time(&self) -> &str {
         &self.time
     }
 
     /// The names given for `on`.
-    #[doc(hidden)]
     pub fn on(&self) -> &[String] {
         &self.on
     }

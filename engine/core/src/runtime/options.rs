@@ -94,7 +94,7 @@ impl Options {
         self
     }
 
-    /// Whether the handle works on a private copy, which goes when it closes. This is a dry run of several steps: each
+    /// Whether the handle works on a private copy, which goes with its last clone. This is a dry run of several steps: each
     /// write builds on the one before, and the table itself is neither locked nor touched.
     ///
     /// Only what the steps write takes room, in the system's temporary folder.
@@ -122,15 +122,13 @@ impl Options {
         self
     }
 
-    /// Where the table's files are. The default is [`Disk`].
-    #[doc(hidden)]
+    /// For tests: the filesystem that holds the table's files, in place of the system's.
     pub fn filesystem(mut self, filesystem: Arc<dyn Filesystem>) -> Self {
         self.filesystem = filesystem;
         self
     }
 
     /// The threads and the bytes for each that a reader of files should use to feed a load.
-    #[doc(hidden)]
     pub fn reader_budget(&self) -> (usize, usize) {
         (self.budget().threads, self.budget().slice.bytes)
     }

@@ -33,7 +33,6 @@ pub(crate) type OnProgress = Callback<dyn Fn(Progress) -> Result<()> + Send + Sy
 
 impl Options {
     /// Calls what [`Options::on_progress`] was given. It is for work on a table's behalf, such as reading its input.
-    #[doc(hidden)]
     pub fn report_progress(&self, stage: &str, done: u64, total: u64) -> Result<()> {
         let share = (done as f64 / total.max(1) as f64).min(1.0);
         self.on_progress.iter().try_for_each(|report| report.0(Progress { stage, share }))

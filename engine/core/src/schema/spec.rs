@@ -102,32 +102,27 @@ impl TableSpec {
     }
 
     /// The names given to [`TableSpec::key`].
-    #[doc(hidden)]
     pub fn key_columns(&self) -> &[String] {
         &self.key
     }
 
     /// The name given to [`TableSpec::sequence`].
-    #[doc(hidden)]
     pub fn sequence_column(&self) -> Option<&str> {
         self.sequence.as_deref()
     }
 
     /// The columns given so far.
-    #[doc(hidden)]
     pub fn columns(&self) -> &[(String, ColumnType)] {
         &self.columns
     }
 
     /// The type given for a column, whose name may differ in case and outer spaces.
-    #[doc(hidden)]
     pub fn column_type(&self, name: &str) -> Option<&ColumnType> {
         find_name(self.columns.iter().map(|(name, _)| name.as_str()), name)
             .map(|column_index| &self.columns[column_index].1)
     }
 
     /// Puts the columns that were `found` in some input first. One that this has already keeps the type given here.
-    #[doc(hidden)]
     pub fn with_found_columns(mut self, mut found: Vec<(String, ColumnType)>) -> Self {
         for (name, ty) in self.columns {
             match find_name(found.iter().map(|(name, _)| name.as_str()), &name) {
@@ -140,7 +135,6 @@ impl TableSpec {
     }
 
     /// Checks that whatever this says is true of an existing table. A column may go by a former name or type.
-    #[doc(hidden)]
     pub fn confirm(&self, schema: &TableSchema) -> Result<()> {
         let table = schema.definition();
         let contradiction = |what: &str, given: String, actual: String| {

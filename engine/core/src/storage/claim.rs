@@ -9,7 +9,7 @@ use super::file_name::FileName;
 use super::leftovers::remove_leftovers;
 use super::recover::{has_lost_its_manifest, missing_manifest};
 use crate::error::names::quoted;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{Error, ErrorKind, Options, Result, Setting};
 
 pub(super) fn wait_for_lock(
     directory: &Directory,
@@ -28,7 +28,11 @@ pub(super) fn wait_for_lock(
             Ok(None) if began.elapsed() >= wait => {
                 let (table, seconds) = (directory.root.display(), wait.as_secs_f64());
                 let message = format_args!("another writer still holds {table} after {seconds} s");
-                return Err(Error::new(ErrorKind::Busy, message));
+                return Err(Error::new(ErrorKind::Busy, message).suggest(
+                    "wait",
+                    Setting::Any("SECONDS"),
+                    "waits longer",
+                ));
             }
             _ => std::thread::sleep(pause),
         }

@@ -3,7 +3,7 @@
 //! It holds no marks. Which stored row each event closes is worked out when its rows become segments: on disk at a
 //! flush, or in memory for a read. So a compaction has nothing here to keep up to date.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,13 +13,17 @@ use bytes::Bytes;
 use lalian_format::Version;
 use lalian_format::inline::InlineEvent;
 use lalian_format::manifest::SmallCommit;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::kernel::key_range::KeyRange;
 
 /// What an event and a commit take in memory besides their bytes, with the commit's record in the ledger.
 const EVENT_BYTES: usize = 96;
 const COMMIT_BYTES: usize = 288;
+/// About how many queues one store may have before they forget one another's heads.
+const MOST_NOTED_RANGES: usize = 256;
+/// Past this many commits, a note takes longer to bring up to date than it saves.
+const MOST_COMMITS_SINCE_NOTE: usize = 4096;
 const NONE: u32 = u32::MAX;
 const FILTER_WORDS: usize = 1 << 15;
 
@@ -98,6 +102,8 @@ pub(crate) enum Keys<'a> {
 pub(crate) struct Memtable {
     contents: RwLock<Contents>,
     memory_bytes: AtomicUsize,
+    /// By the start of a range that was read: a version, and the first key from there on that had a value then.
+    first_live: Mutex<HashMap<Vec<u8>, (Version, Vec<u8>)>>,
 }
 
 impl Memtable {
@@ -175,6 +181,36 @@ impl Memtable {
         contents.filter.get(word).filter(|&found| found & bits == bits)?;
         let (written, event) = contents.events(*contents.last_entries.get(&MapKey::new(key))?, version).next()?;
         Some(read(written, event))
+    }
+
+    /// Notes that at `version` no key from `start` up to `first` has a value, anywhere in the table.
+    pub(crate) fn note_first_live(&self, start: Vec<u8>, first: &[u8], version: Version) {
+        let mut notes = self.first_live.lock();
+        if notes.len() >= MOST_NOTED_RANGES {
+            notes.clear();
+        }
+        notes.insert(start, (version, first.to_vec()));
+    }
+
+    /// A key below which none from `start` on has a value at `version`, if a note and the commits since then tell.
+    pub(crate) fn first_live_from(&self, start: &[u8], version: Version) -> Option<Vec<u8>> {
+        let (noted_at, mut first) = self.first_live.lock().get(start)?.clone();
+        let contents = self.contents.read();
+        let since =
+            contents.commits.get(contents.first_commit_after(noted_at)..contents.first_commit_after(version))?;
+        // A commit that is not here may have written anything.
+        if version.0.checked_sub(noted_at.0) != Some(since.len() as u64) || since.len() > MOST_COMMITS_SINCE_NOTE {
+            return None;
+        }
+        for commit in since {
+            let mut rest = &commit.rows[..];
+            while let Some(event) = InlineEvent::take(commit.time, &mut rest) {
+                if event.values.is_some() && (start..&*first).contains(&event.key) {
+                    first = event.key.to_vec();
+                }
+            }
+        }
+        Some(first)
     }
 
     /// Key number `n` of `range`, from its start or from its end.

@@ -199,6 +199,31 @@ impl Segment {
         }
     }
 
+    /// The first or last of `rows` that is open at `version`.
+    pub(crate) fn nearest_open(
+        &self,
+        version: Version,
+        mut rows: Range<RowId>,
+        from_end: bool,
+    ) -> Result<Option<RowId>> {
+        if self.open_rows() == 0 && self.marks.last_end() <= version && self.meta().closed_rows == 0 {
+            return Ok(None);
+        }
+        let mut window = 64;
+        while !rows.is_empty() {
+            let len = window.min(rows.len() as RowId);
+            let part = if from_end { rows.end - len..rows.end } else { rows.start..rows.start + len };
+            let open = self.open_at(version, part.clone())?;
+            let found = if from_end { open.set_indices_u32().last() } else { open.set_indices_u32().next() };
+            if let Some(at) = found {
+                return Ok(Some(part.start + at));
+            }
+            rows = if from_end { rows.start..part.start } else { part.end..rows.end };
+            window = window.saturating_mul(4);
+        }
+        Ok(None)
+    }
+
     /// Where the segment stores today's column `column_index`, and in which type.
     fn stored(&self, schema: &TableSchema, column_index: usize) -> Result<Option<(usize, &ColumnType)>> {
         let (id, columns) = (schema.definition().columns[column_index].id, self.index()?.columns());

@@ -250,6 +250,11 @@ impl State {
         self.segments.iter().map(|segment| u64::from(segment.meta().rows)).sum::<u64>() + self.unflushed_rows()
     }
 
+    /// False until the first checkpoint of a new table.
+    pub(crate) fn is_on_disk(&self) -> bool {
+        self.log.file != FileId(0)
+    }
+
     /// A backup is another table, and so is a copy in another folder, since either may have gone its own way.
     pub(crate) fn is_of_same_table(&self, other: &Self) -> bool {
         self.identity.lineage == other.identity.lineage && self.anchor == other.anchor

@@ -47,6 +47,9 @@ pub struct Entries {
     /// What lies between the two ends.
     unread: Option<KeyRange>,
     step_rows: u32,
+    last_step_was_empty: bool,
+    /// Where the range starts, until its first entry is found.
+    origin: Option<Vec<u8>>,
     /// Values are read only as they are handed out, since each may be large.
     front: VecDeque<Found>,
     back: VecDeque<Found>,
@@ -55,8 +58,17 @@ pub struct Entries {
 type Found = (Vec<u8>, Event, Arc<Base>);
 
 impl Entries {
-    pub(super) fn new(snapshot: StoreSnapshot, range: KeyRange) -> Self {
+    pub(super) fn new(snapshot: StoreSnapshot, mut range: KeyRange) -> Self {
+        let origin = range.start.clone();
+        if let Some(memtable) =
+            snapshot.table.state.memtables.last().filter(|_| snapshot.table.state.process.is_current())
+            && let Some(first) = memtable.first_live_from(&origin, snapshot.sight.version)
+        {
+            range.start = first;
+        }
         Self {
+            last_step_was_empty: false,
+            origin: Some(origin),
             snapshot,
             unread: Some(range),
             step_rows: FIRST_STEP_ROWS,
@@ -68,7 +80,6 @@ impl Entries {
     /// The key at which the next step ends: the nearest that any source has a step's length away.
     fn step_end(&self, unread: &KeyRange, from_end: bool) -> Result<Option<Vec<u8>>> {
         let state = &self.snapshot.table.state;
-        state.process.check()?;
         let unflushed =
             state.memtables.iter().filter_map(|memtable| memtable.nth_key(unread, self.step_rows as usize, from_end));
         let mut ends: Vec<Vec<u8>> = unflushed.map(Vec::from).collect();
@@ -84,7 +95,35 @@ impl Entries {
         Ok(if from_end { ends.into_iter().max() } else { ends.into_iter().min() })
     }
 
+    /// Narrows `slice` from one end to the nearest key that may have a value. Returns `false` if no key does.
+    ///
+    /// A queue has a long run of deleted keys before its first, and this passes over them without reading their keys.
+    fn pass_over_closed(&self, slice: &mut KeyRange, from_end: bool) -> Result<bool> {
+        let state = &self.snapshot.table.state;
+        let sight = self.snapshot.sight;
+        let unflushed = state.memtables.iter().filter_map(|memtable| memtable.nth_key(slice, 0, from_end));
+        let mut keys: Vec<Vec<u8>> = unflushed.map(Vec::from).collect();
+        for segment in sight.segments(state).into_iter().map(|index| &state.segments[index as usize]) {
+            if segment.overlaps(slice)
+                && let Some(row) = segment.nearest_open(sight.version, segment.rows_in(slice)?, from_end)?
+            {
+                keys.push(segment.index()?.keys(row..row + 1)?.value(0).to_vec());
+            }
+        }
+        match if from_end { keys.into_iter().max() } else { keys.into_iter().min() } {
+            Some(key) if from_end => slice.end = KeyRange::with_prefix(&key).end,
+            Some(key) => slice.start = key,
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+
     fn step(&mut self, mut slice: KeyRange, from_end: bool) -> Result<VecDeque<Found>> {
+        self.snapshot.table.state.process.check()?;
+        // Most ranges have a value in their first step, and so never pay for this.
+        if self.last_step_was_empty && !self.pass_over_closed(&mut slice, from_end)? {
+            return Ok(VecDeque::new());
+        }
         if let Some(key) = self.step_end(&slice, from_end)? {
             let mut rest = slice.clone();
             match from_end {
@@ -97,16 +136,22 @@ impl Entries {
             self.unread = Some(rest);
         }
         self.step_rows = (self.step_rows * 4).min(LONGEST_STEP_ROWS);
-        let (base, sight) = (self.snapshot.table.state.view(Keys::Within(&slice))?, self.snapshot.sight);
+        let base = self.snapshot.table.state.view(Keys::Within(&slice))?;
+        let sight = self.snapshot.sight;
         let timelines = Timelines::of_range(&base, &sight.segments(&base), &slice)?;
-        let found = |(at, timeline)| {
-            Some((
-                point::decode_key(timelines.key(at)),
-                *sight.last(&base, timeline).filter(|e| e.is_row())?,
-                base.clone(),
-            ))
-        };
-        Ok(timelines.iter().enumerate().filter_map(found).collect())
+        let mut found = VecDeque::new();
+        for (at, timeline) in timelines.iter().enumerate() {
+            let Some(last) = sight.last(&base, timeline).filter(|event| event.is_row()) else { continue };
+            // The next read from the same start need not pass over the same deleted keys.
+            if let Some(origin) = self.origin.take_if(|_| !from_end).filter(|_| at > 0 || self.last_step_was_empty)
+                && let Some(memtable) = self.snapshot.table.state.memtables.last()
+            {
+                memtable.note_first_live(origin, timelines.key(at), sight.version);
+            }
+            found.push_back((point::decode_key(timelines.key(at)), *last, base.clone()));
+        }
+        self.last_step_was_empty = found.is_empty();
+        Ok(found)
     }
 
     fn take_entry(&mut self, from_end: bool) -> Result<Option<Entry>> {

@@ -150,7 +150,8 @@ impl Handle {
         if !self.shared.directory.process.is_current() {
             return self.after_fork.get().map_or(Ok(()), |own| own.close());
         }
-        let released = self.release();
+        // A rehearsal holds no lock on the table, and its other clones still need its copy.
+        let released = if self.shared.is_rehearsal() { Ok(()) } else { self.release() };
         self.shared.end_waits();
         released
     }

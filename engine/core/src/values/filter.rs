@@ -53,7 +53,6 @@ fn joins_conditions(value: &str) -> bool {
 
 impl Comparison {
     /// Splits `COLUMN OP VALUE` at its first operator. Spaces around the parts, and quotes around either, are dropped.
-    #[doc(hidden)]
     pub fn split(text: &str) -> Result<(&str, Self, &str), &'static str> {
         let name_end =
             text.trim_start().strip_prefix('"').and_then(|rest| Some(text.len() - rest.len() + rest.find('"')?));

@@ -7,6 +7,8 @@ use arrow_buffer::ScalarBuffer;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 
 use crate::error::names::{find_name, no_such_column, quoted};
+use crate::kernel::size::cut_batch;
+use crate::runtime::budget::Size;
 use crate::values::convert::{column_type, convert};
 use crate::values::text::Zone;
 use crate::values::value::describe_misfit;
@@ -22,7 +24,7 @@ pub struct Rows {
     pub(crate) deletes: Option<BooleanArray>,
     pub(crate) unsent: Vec<(String, BooleanArray)>,
     /// By row: what is wrong with it, and its text.
-    pub(crate) unreadable: BTreeMap<usize, (String, String)>,
+    pub(crate) unreadable: BTreeMap<usize, (Error, String)>,
     pub(crate) source: Option<Arc<str>>,
     pub(crate) numbers: Numbers,
 }
@@ -74,9 +76,8 @@ impl Rows {
 
     /// Says that `row`, whose `text` was read in vain, refuses the write or is set aside, as if it did not fit.
     /// Its key should be NULL unless it is beyond doubt.
-    #[doc(hidden)]
-    pub fn unreadable(mut self, row: usize, reason: impl Into<String>, text: impl Into<String>) -> Self {
-        self.unreadable.entry(row).or_insert((reason.into(), text.into()));
+    pub fn unreadable(mut self, row: usize, reason: Error, text: impl Into<String>) -> Self {
+        self.unreadable.entry(row).or_insert((reason, text.into()));
         self
     }
 
@@ -94,11 +95,10 @@ impl Rows {
 
     /// The columns that `schema` names, converted exactly to its types, which are ones that tables give.
     /// A time with no zone is read in that of its column.
-    #[doc(hidden)]
     pub fn convert(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         self.check_lengths()?;
         if let Some((&row, (reason, _))) = self.unreadable.first_key_value() {
-            return Err(Error::invalid(reason).at(self.origin().place(self.number(row))));
+            return Err(reason.clone().at(self.origin().place(self.number(row))));
         }
         let names = self.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
         let find = |field: &FieldRef| {
@@ -141,7 +141,12 @@ impl Rows {
         }
     }
 
-    pub(crate) fn slice(&self, start: usize, len: usize) -> Self {
+    /// The same rows in pieces within `limit`. An empty batch is one piece, so that its columns are still checked.
+    pub(crate) fn pieces(self, limit: Size) -> impl Iterator<Item = Self> {
+        cut_batch(&self.batch, limit.rows, limit.bytes).into_iter().map(move |rows| self.slice(rows.start, rows.len()))
+    }
+
+    fn slice(&self, start: usize, len: usize) -> Self {
         Self {
             batch: self.batch.slice(start, len),
             deletes: self.deletes.as_ref().map(|deletes| deletes.slice(start, len)),

@@ -134,7 +134,7 @@ impl Intake {
             }
         };
         let (mut values, mut faults) = (Vec::with_capacity(given.len()), Faults::new(self.sets_aside));
-        faults.note(rows.unreadable.keys().copied(), |row| Error::invalid(&rows.unreadable[&row].0));
+        faults.note(rows.unreadable.keys().copied(), |row| rows.unreadable[&row].0.clone());
         let mut lost_key = None;
         for (column_index, column) in given.iter().enumerate() {
             let (column, first_lost) =

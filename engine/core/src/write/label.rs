@@ -10,6 +10,7 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::options::out_of_order;
 use crate::error::names::quoted;
+use crate::runtime::budget::Size;
 use crate::storage::state::State;
 use crate::values::convert::{column_type, convert};
 use crate::{Commit, Error, Operation, Result, Rows, TableSchema, WriteOptions};
@@ -126,7 +127,12 @@ impl RowsDigest {
     }
 
     fn add(&mut self, rows: &Rows) -> Result<()> {
+        const PIECE: Size = Size { rows: 64 << 10, bytes: 1 << 20 };
         rows.check_lengths()?;
+        rows.clone().pieces(PIECE).try_for_each(|piece| self.add_piece(&piece))
+    }
+
+    fn add_piece(&mut self, rows: &Rows) -> Result<()> {
         let seed = |name: &str| XxHash3_64::oneshot(name.trim().to_lowercase().as_bytes());
         let mut hashes = vec![0; rows.batch.num_rows()];
         for (field, given) in rows.batch.schema_ref().fields().iter().zip(rows.batch.columns()) {

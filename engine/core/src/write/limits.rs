@@ -1,9 +1,11 @@
 //! The limits that stop a load whose input was cut short or misread.
 
+use std::fmt::Display;
+
 use lalian_format::commits::CommitRecord;
 
 use crate::error::names::quoted;
-use crate::{Error, ErrorKind, Result, WriteOptions};
+use crate::{Error, ErrorKind, Remedy, Result, Setting, WriteOptions};
 
 /// A table under this many rows may lose half of them in one sync, and a larger one a fifth.
 const SMALL_TABLE_ROWS: u64 = 500;
@@ -16,6 +18,11 @@ pub(super) fn check_percentages(options: &WriteOptions) -> Result<()> {
         return Ok(());
     }
     Err(Error::invalid("a limit on deletes, changes or rejects is a percentage, from 0 to 100"))
+}
+
+fn over_limit(kind: ErrorKind, message: impl Display, option: &'static str, condition: &'static str) -> Error {
+    Error::new(kind, message)
+        .with_remedy(Remedy::set(option, Setting::Any("PERCENT"), "raises the limit").only(condition))
 }
 
 fn is_over(count: u64, total: u64, percent: f64) -> bool {
@@ -38,7 +45,7 @@ pub(super) fn check_rejects(commit: &CommitRecord, options: &WriteOptions) -> Re
     }
     let limit = options.max_rejects_percent.map(|limit| format!(", and the limit is {limit}%")).unwrap_or_default();
     let message = format_args!("the {} would set aside {}{limit}", commit.operation, share(rejected, rows));
-    Err(Error::new(ErrorKind::TooManyRejects, message))
+    Err(over_limit(ErrorKind::TooManyRejects, message, "max_rejects", "if the input was read rightly"))
 }
 
 /// Refuses a sync that deletes or changes too many of the `current_rows`.
@@ -53,7 +60,12 @@ pub fn check_sync_limits(
     let limit = options.max_delete_percent.unwrap_or(default_limit);
     if is_over(deleted, current_rows, limit) {
         let message = format_args!("the sync would delete {}, and the limit is {limit}%", share(deleted, current_rows));
-        return Err(Error::new(ErrorKind::TooManyDeletes, message));
+        return Err(over_limit(
+            ErrorKind::TooManyDeletes,
+            message,
+            "max_delete",
+            "if the input is whole and the rows are really gone",
+        ));
     }
     let changed = updated + deleted;
     let Some(limit) = options.max_change_percent.filter(|&limit| is_over(changed, current_rows, limit)) else {
@@ -62,5 +74,6 @@ pub fn check_sync_limits(
     let mut message =
         format!("the sync would update or delete {}, and the limit is {limit}%", share(changed, current_rows));
     message.extend(sole_cause.map(|name| format!("; column {} alone causes nearly all the updates", quoted(name))));
-    Err(Error::new(ErrorKind::TooManyChanges, message))
+    let error = over_limit(ErrorKind::TooManyChanges, message, "max_change", "if the changes are real");
+    Err(error.suggest("dry_run", Setting::On, "with no limit shows what changed in each column"))
 }

@@ -6,8 +6,8 @@ use arrow_array::BinaryArray;
 use lalian_format::Version;
 use lalian_format::commits::CommitRecord;
 use lalian_format::log::Record;
-use lalian_format::segment::array_bytes;
 
+use super::advice::with_remedies;
 use super::chunk::{Chunk, RowKind};
 use super::commit::{base_to_build_on, carry_out, commit_small};
 use super::findings::Findings;
@@ -26,7 +26,7 @@ use crate::storage::shared::Shared;
 use crate::storage::state::Base;
 use crate::storage::turn::Turn;
 use crate::values::rows::{Numbers, Rows};
-use crate::{Commit, Error, Operation, Result, TableSchema, WriteOptions};
+use crate::{Commit, Error, Operation, Result, Setting, TableSchema, WriteOptions};
 
 /// A load no larger goes to the log and a memtable, and makes no file.
 const LARGEST_SMALL_COMMIT: Size = Size { rows: 1000, bytes: 256 << 10 };
@@ -43,6 +43,16 @@ struct Sorted {
 }
 
 pub(crate) fn load(
+    turn: &mut Turn,
+    operation: Operation,
+    rows: &mut dyn Iterator<Item = Result<Rows>>,
+    options: &WriteOptions,
+) -> Result<Commit> {
+    let table_exists = turn.state().is_on_disk();
+    run(turn, operation, rows, options).map_err(|error| with_remedies(error, operation, options, table_exists))
+}
+
+fn run(
     turn: &mut Turn,
     operation: Operation,
     rows: &mut dyn Iterator<Item = Result<Rows>>,
@@ -77,9 +87,14 @@ pub(crate) fn load(
         && state.schema.rules().upserts_blindly
         && state.version > Version(0)
         && !options.partial
-        && !options.dry_run;
+        && !is_dry(turn, options);
     let sorted = Sorted { commit, runs, origins, evolved };
     if sorted.is_small(turn) { sorted.write_to_log(turn, options) } else { sorted.write_segments(turn, options) }
+}
+
+/// A dry run, or a step of a rehearsal, is made for its report, and so compares every row in full.
+fn is_dry(turn: &Turn, options: &WriteOptions) -> bool {
+    options.dry_run || turn.shared.is_rehearsal()
 }
 
 impl Sorted {
@@ -100,8 +115,8 @@ impl Sorted {
             state.view(Keys::These(&self.runs.distinct_keys()?))?
         };
         let all_keys = KeyRange::default();
-        let plan =
-            Planner::new(base, &self.commit, options, self.origins).plan(self.runs.order(&all_keys), &all_keys)?;
+        let plan = Planner::new(base, &self.commit, options, self.origins, is_dry(turn, options))
+            .plan(self.runs.order(&all_keys), &all_keys)?;
         commit_small(turn, self.commit, plan, options)
     }
 
@@ -121,7 +136,7 @@ impl Sorted {
         }
         let fewest_slices = if runs.size().rows >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 };
         let slices = shared.options.tracked("writing", slicer.cut(fewest_slices));
-        let planner = Planner::new(Arc::clone(&base), &commit, options, origins);
+        let planner = Planner::new(Arc::clone(&base), &commit, options, origins, is_dry(turn, options));
         let plans = pipeline::map(slices, shared.budget.threads, move |slice| planner.plan(runs.order(&slice), &slice));
         let definition = evolved.map(|schema| schema.definition().clone());
         carry_out(turn, &base, commit, Record { definition, ..Record::default() }, plans, options)
@@ -129,13 +144,16 @@ impl Sorted {
 }
 
 fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> Result<()> {
-    if options.partial && operation != Operation::Upsert {
+    if options.partial && !matches!(operation, Operation::Upsert | Operation::Sync) {
         return Err(Error::invalid(format_args!("a {operation} cannot be partial")));
     }
     if operation != Operation::Upsert && base.schema.has_integer_positions() {
-        return Err(Error::invalid(format_args!(
-            "a {operation} has no place in an integer sequence: upsert rows flagged as deletes instead (--op-column)"
-        )));
+        let error = Error::invalid(format_args!("a {operation} has no place in an integer sequence"));
+        return Err(error.suggest(
+            "op_column",
+            Setting::Any("COL"),
+            "in an upsert flags rows as deletes, each at its own position",
+        ));
     }
     limits::check_percentages(options)
 }
@@ -173,7 +191,7 @@ pub(super) fn sort_input(
         }
         rows_so_far += rows.batch.num_rows() as u64;
         let origin = origins.number(rows.origin());
-        Ok(cut_to_size(rows, shared.budget.slice).map(move |piece| (piece, origin)))
+        Ok(rows.pieces(shared.budget.slice).map(move |piece| (piece, origin)))
     });
     let sort_piece = move |(rows, origin): (Rows, u64)| {
         let (mut chunk, findings) = accept(&rows, origin)?;
@@ -189,13 +207,4 @@ pub(super) fn sort_input(
         sorter.push(run)?;
     }
     Ok((sorter.finish(), origins))
-}
-
-/// Even pieces within `limit`. An empty batch is one piece, so that its columns are still checked.
-fn cut_to_size(rows: Rows, limit: Size) -> impl Iterator<Item = Rows> {
-    let len = rows.batch.num_rows();
-    let size = Size { rows: len, bytes: rows.batch.columns().iter().map(|column| array_bytes(column)).sum() };
-    let pieces = size.share_of(limit).ceil().max(1.0) as usize;
-    let step = len.div_ceil(pieces).max(1);
-    (0..len.max(1)).step_by(step).map(move |start| rows.slice(start, step.min(len - start)))
 }

@@ -6,6 +6,7 @@
 //!
 //! `load.rs` drives these steps, and is the place to start reading.
 
+mod advice;
 mod chunk;
 pub(crate) mod commit;
 mod findings;

@@ -74,7 +74,12 @@ impl WriteOptions {
         self
     }
 
-    /// For an upsert: a column that the input lacks keeps the value of the row in force.
+    /// Whether [`WriteOptions::dry_run`] is set.
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    /// For an upsert or a sync: a column that the input lacks keeps the value of the row in force.
     pub fn partial(mut self, partial: bool) -> Self {
         self.partial = partial;
         self
@@ -94,7 +99,6 @@ impl WriteOptions {
     }
 
     /// The same for input whose Arrow types do not tell, as with text: these are the types that its columns need.
-    #[doc(hidden)]
     pub fn evolve_for(mut self, columns: Vec<(String, ColumnType)>) -> Self {
         (self.evolves, self.needs) = (true, Some(columns));
         self

@@ -4,9 +4,9 @@ use std::io::Read;
 use std::sync::Arc;
 
 use lalian::limits::MAX_LINE_BYTES;
-use lalian::{Error, Result};
+use lalian::{Error, Result, Setting};
 
-use super::source::Source;
+use super::file::Source;
 
 /// Read beyond a block's size at first, in the hope that its last record ends there.
 const OVERSHOOT_BYTES: usize = 16 << 10;
@@ -36,8 +36,8 @@ impl Block {
 
     pub(super) fn text(&self) -> Result<&str> {
         std::str::from_utf8(&self.bytes).map_err(|error| {
-            let cause = "this line is not text in the encoding that was named or detected: mend it, or name another with --encoding";
-            self.fault_at(error.valid_up_to(), cause)
+            let cause = "this line is not text in the encoding that was named or detected";
+            self.fault_at(error.valid_up_to(), cause).suggest("encoding", Setting::Any("NAME"), "names another")
         })
     }
 }

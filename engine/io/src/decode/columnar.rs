@@ -8,14 +8,14 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
-use lalian::internal::{flatten, guarded, parallel_map, quoted};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
+use lalian::internal::{cut_batch, flatten, guarded, parallel_map, quoted};
 use lalian::{Error, ErrorKind, Result};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type;
+use parquet::basic::{Encoding, Type};
 
-use super::source::Source;
+use super::file::Source;
 use super::{Effort, Stream, stream_or_error};
 use crate::Format;
 
@@ -24,6 +24,7 @@ const MOST_BATCH_ROWS: usize = 64 << 10;
 const TASKS_IN_A_WHOLE_GROUP: usize = 4;
 /// The footer counts encoded bytes, and a dictionary can stand for far more.
 const LEAST_CELL_BYTES: usize = 10;
+const MOST_COPIED_CHUNK_BYTES: i64 = 16 << 20;
 
 /// Runs a step of a decoder. Those have panicked on damaged files, so that too becomes an error that names the file.
 pub(super) fn decoding<T, E: std::fmt::Display>(source: &Source, step: impl FnOnce() -> Result<T, E>) -> Result<T> {
@@ -49,10 +50,47 @@ pub(super) fn decoding<T, E: std::fmt::Display>(source: &Source, step: impl FnOn
 fn parquet_metadata(source: &Source) -> Result<ArrowReaderMetadata> {
     let file = source.file()?;
     let plain = decoding(source, || ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
-    if int96_columns(&plain).is_empty() {
-        return Ok(plain);
+    let metadata = with_views(source, plain)?;
+    if int96_columns(&metadata).is_empty() {
+        return Ok(metadata);
     }
-    with_int96_as(source, &plain, TimeUnit::Microsecond)
+    with_int96_as(source, &metadata, TimeUnit::Microsecond)
+}
+
+/// A dictionary can stand for far more than the file holds. Where the footer does not say how much, its strings are
+/// read as views, which share their bytes until the batch has been cut to size.
+fn with_views(source: &Source, metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata> {
+    let mut may_expand = vec![false; metadata.schema().fields().len()];
+    for (leaf, chunk) in metadata.metadata().row_groups().iter().flat_map(|group| group.columns().iter().enumerate()) {
+        let has_dictionary =
+            chunk.encodings().any(|own| matches!(own, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY));
+        // The longest value is no longer than the chunk, and an even share of the total says nothing of runs of it.
+        let most_bytes = chunk.uncompressed_size().saturating_mul(chunk.num_values());
+        let bytes = chunk.unencoded_byte_array_data_bytes().unwrap_or(most_bytes);
+        if chunk.column_type() == Type::BYTE_ARRAY && has_dictionary && bytes > MOST_COPIED_CHUNK_BYTES {
+            may_expand[metadata.parquet_schema().get_column_root_idx(leaf)] = true;
+        }
+    }
+    if !may_expand.contains(&true) {
+        return Ok(metadata);
+    }
+    let fields = metadata.schema().fields().iter().zip(may_expand);
+    let fields: Vec<_> =
+        fields.map(|(field, may_expand)| if may_expand { as_views(field) } else { field.clone() }).collect();
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    decoding(source, || ArrowReaderMetadata::try_new(metadata.metadata().clone(), options))
+}
+
+fn as_views(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        DataType::List(item) => DataType::List(as_views(item)),
+        DataType::LargeList(item) => DataType::LargeList(as_views(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(as_views).collect()),
+        other => other.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
 /// The timestamps of Hive and Spark. By default they are read as nanoseconds, in which `9999-12-31` wraps around.
@@ -144,6 +182,14 @@ fn stream(source: &Source, mut reader: impl RecordBatchReader + Send + 'static) 
 
 /// There is always a batch, so that a file of no rows still shows its columns.
 pub(super) fn batches(source: &Source, effort: Effort) -> Result<Stream<RecordBatch>> {
+    let most_bytes = TASKS_IN_A_WHOLE_GROUP * effort.task_bytes;
+    let cut = move |batch: RecordBatch| {
+        cut_batch(&batch, usize::MAX, most_bytes).into_iter().map(move |rows| batch.slice(rows.start, rows.len()))
+    };
+    Ok(Box::new(flatten(decoded_batches(source, effort)?.map(move |batch| batch.map(cut)))))
+}
+
+fn decoded_batches(source: &Source, effort: Effort) -> Result<Stream<RecordBatch>> {
     let empty = |schema: SchemaRef| [Ok(RecordBatch::new_empty(schema))].into_iter();
     if let Some(given) = &source.given {
         return Ok(Box::new(empty(given.schema.clone()).chain(given.read()?)));

@@ -6,8 +6,8 @@ use arrow_schema::{DataType, Field, Schema};
 use lalian::internal::{common_type, find_name};
 use lalian::{ColumnType, Error, ErrorKind, Result, TableSchema, TableSpec};
 
+use super::file::Source;
 use super::infer::{self, Guess};
-use super::source::Source;
 use super::text_batch::{Kind, TextBatch};
 use super::{Doubt, Input, Target, columnar, events};
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
+use lalian::limits::MAX_COLUMNS;
 use lalian::{Error, Result};
 
 use super::blocks::{Block, Blocks};
@@ -16,6 +17,11 @@ use super::{ReadOptions, Target};
 const HIVE: u8 = 1;
 const DELIMITERS: [(u8, &str); 5] =
     [(b',', "commas"), (b'\t', "tabs"), (b';', "semicolons"), (b'|', "bars"), (HIVE, "Hive's delimiter")];
+
+/// A spreadsheet may save thousands of empty cells after the last column, but never this many.
+const MOST_CELLS: usize = 1 << 15;
+/// A row that is too short still takes a cell in every column. This bounds those of one block.
+const MOST_PADDING_CELLS: usize = 16 << 20;
 
 #[derive(Debug, Clone, Copy)]
 struct Dialect {
@@ -60,6 +66,9 @@ fn split_plain(bytes: &[u8], delimiter: u8, cells: &mut Vec<Range<usize>>) -> Op
                 _ => {}
             }
             found &= found - 1;
+        }
+        if cells.len() > MOST_CELLS {
+            return None;
         }
     }
     None
@@ -130,7 +139,11 @@ impl Dialect {
 
     /// Calls `visit` with each record's line, its text, some bytes, and where its cells are in those, until it returns
     /// `false`.
-    fn for_each_record(self, block: &Block, mut visit: impl FnMut(u64, &[u8], &[u8], &[Range<usize>]) -> bool) {
+    fn for_each_record(
+        self,
+        block: &Block,
+        mut visit: impl FnMut(u64, &[u8], &[u8], &[Range<usize>]) -> bool,
+    ) -> Result<()> {
         let mut reader = ReaderBuilder::new().delimiter(self.delimiter).quoting(self.delimiter != HIVE).build();
         let (bytes, mut unquoted, mut ends) = (self.without_spacing(&block.bytes), vec![0; 4096], vec![0; 64]);
         // Only a reader's first input may start with a byte order mark, and this block is not the file's start.
@@ -144,7 +157,7 @@ impl Dialect {
             cells.clear();
             if let Some(len) = split_plain(&bytes[start..], self.delimiter, &mut cells) {
                 at += len;
-                if visit(line, &bytes[start..at], &bytes[start..at], &cells) { continue } else { return }
+                if visit(line, &bytes[start..at], &bytes[start..at], &cells) { continue } else { return Ok(()) }
             }
             let (mut unquoted_len, mut ends_len) = (0, 0);
             loop {
@@ -154,22 +167,28 @@ impl Dialect {
                 match outcome {
                     ReadRecordResult::InputEmpty => {}
                     ReadRecordResult::OutputFull => unquoted.resize(2 * unquoted.len(), 0),
+                    ReadRecordResult::OutputEndsFull if ends.len() >= MOST_CELLS => {
+                        let cause = format_args!(
+                            "this row has over {MOST_CELLS} cells, and the limit is {MAX_COLUMNS} columns"
+                        );
+                        return Err(block.fault(line, cause));
+                    }
                     ReadRecordResult::OutputEndsFull => ends.resize(2 * ends.len(), 0),
                     ReadRecordResult::Record => break,
-                    ReadRecordResult::End => return,
+                    ReadRecordResult::End => return Ok(()),
                 }
             }
             cells.clear();
             cells.extend(ends[..ends_len].iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end)));
             if !visit(line, &bytes[start..at], &unquoted, &cells) {
-                return;
+                return Ok(());
             }
             line += memchr::memchr_iter(block.line_end, &bytes[start..at]).count() as u64;
         }
     }
 
     /// The first records that are not blank. One that `block` may have cut short is left out.
-    fn sample(self, block: &Block, is_whole: bool) -> Vec<Record> {
+    fn sample(self, block: &Block, is_whole: bool) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         self.for_each_record(block, |line, _, bytes, cells| {
             if !is_blank(bytes, cells) {
@@ -179,9 +198,9 @@ impl Dialect {
                 ));
             }
             records.len() <= SAMPLED_ROWS
-        });
+        })?;
         records.truncate(if is_whole { usize::MAX } else { records.len().saturating_sub(1).max(1) });
-        records
+        Ok(records)
     }
 }
 
@@ -201,19 +220,22 @@ impl Parser {
         let (head, is_whole) = blocks.head()?;
         let reading = |delimiter: u8| {
             let mut dialect = Dialect { delimiter, is_spaced: false };
-            let sample = dialect.sample(head, is_whole);
-            let header = Header::find(&sample, target, options)?;
+            let sample = dialect.sample(head, is_whole)?;
+            let Some(header) = Header::find(&sample, target, options) else { return Ok(None) };
             let mut later = header.names.iter().skip(1).filter(|name| !name.is_empty()).peekable();
             dialect.is_spaced = later.peek().is_some() && later.all(|name| name.starts_with(' ')) && !header.is_given;
-            let sample = if dialect.is_spaced { dialect.sample(head, is_whole) } else { sample };
-            Some((dialect, Header::find(&sample, target, options)?, sample))
+            let sample = if dialect.is_spaced { dialect.sample(head, is_whole)? } else { sample };
+            Ok(Header::find(&sample, target, options).map(|header| (dialect, header, sample)))
         };
         let merit = |(_, header, sample): &(Dialect, Header, Vec<Record>)| {
             let fitting = sample.iter().filter(|record| header.fault_of_width(record.1.len()).is_none()).count();
             std::cmp::Reverse((header.has_key, header.columns().count(), fitting))
         };
+        let mut readings: Vec<Result<_>> = [given.unwrap_or(usual)].into_iter().chain(others).map(reading).collect();
+        // Another delimiter may give too many cells only because it is the wrong one.
+        let first = readings.remove(0)?;
         let Some((dialect, header, sample)) =
-            [given.unwrap_or(usual)].into_iter().chain(others).filter_map(reading).min_by_key(merit)
+            first.into_iter().chain(readings.into_iter().flatten().flatten()).min_by_key(merit)
         else {
             return Err(Error::invalid(format_args!("{} is empty: a CSV file has at least a header", head.source)));
         };
@@ -224,7 +246,7 @@ impl Parser {
             && let Some(block) = blocks.next(0, |block, is_whole| dialect.cut(block, is_whole, 0))?
         {
             block.text()?;
-            records_left = records_left.saturating_sub(dialect.sample(&block, true).len());
+            records_left = records_left.saturating_sub(dialect.sample(&block, true)?.len());
         }
         let name = DELIMITERS.iter().find(|known| known.0 == dialect.delimiter).map(|known| known.1);
         let between = name.filter(|_| dialect.delimiter != usual && options.delimiter.is_none());
@@ -279,8 +301,12 @@ impl Parser {
                     .extend(fault.map(|cause| (lines.len(), cause, String::from_utf8_lossy(text).trim_end().into())));
             }
             lines.push(line);
-            true
-        });
+            unreadable.len() * width <= MOST_PADDING_CELLS
+        })?;
+        if unreadable.len() * width > MOST_PADDING_CELLS {
+            let (row, cause, _) = &unreadable[0];
+            return Err(block.fault(lines[*row], format_args!("{cause}, and too many rows after it do not fit either")));
+        }
         Ok(TextBatch { unreadable, ..TextBatch::new(&block.source, columns, lines, Kind::Delimited)? })
     }
 }

@@ -2,6 +2,7 @@
 
 use lalian::internal::{find_name, quoted};
 use lalian::limits::MAX_COLUMNS;
+use lalian::{Error, Setting};
 
 use super::{ReadOptions, Target};
 
@@ -24,6 +25,21 @@ pub(super) struct Header {
     pub(super) has_key: bool,
     /// The leading cells that are all of the key, and so are in place even in a row with a delimiter too many.
     pub(super) sure_cells: usize,
+}
+
+const NO_NAME: &str = "and its column has no name";
+
+/// The error for a row that could not be read, with the remedy if the header is at fault.
+pub(super) fn error_of(fault: &str) -> Error {
+    let error = Error::invalid(fault);
+    if !fault.ends_with(NO_NAME) {
+        return error;
+    }
+    error.suggest("names", Setting::Any("COLS"), "names the columns, where an empty name leaves one out").suggest(
+        "skip_lines",
+        Setting::Any("N"),
+        "then passes over the header",
+    )
 }
 
 fn filled(cells: &[String]) -> usize {
@@ -78,7 +94,7 @@ impl Header {
     }
 
     pub(super) fn fault_of_width(&self, cells: usize) -> Option<String> {
-        let other = if self.is_given { "--names has" } else { "the header has" };
+        let other = if self.is_given { "the given names are" } else { "the header has" };
         (!(self.least_cells..=self.names.len()).contains(&cells)).then(|| {
             format!("this row has {cells} cell{}, and {other} {}", if cells == 1 { "" } else { "s" }, self.least_cells)
         })
@@ -86,14 +102,8 @@ impl Header {
 
     /// What is wrong with a cell that is in no column.
     pub(super) fn fault_of_stray(&self, place: usize, text: &str) -> Option<String> {
-        (!text.trim().is_empty() && (!self.is_given || place >= self.names.len())).then(|| {
-            format!(
-                "cell {} holds {}, and its column has no name: give the names with --names and --skip-lines, \
-                 where an empty name leaves a column out",
-                place + 1,
-                quoted(text)
-            )
-        })
+        (!text.trim().is_empty() && (!self.is_given || place >= self.names.len()))
+            .then(|| format!("cell {} holds {}, {NO_NAME}", place + 1, quoted(text)))
     }
 
     pub(super) fn notice(&self, sample: &[Record]) -> Option<String> {

@@ -1,22 +1,22 @@
 //! Files as batches of rows. Text stays text here: the table reads it by its own types.
 
+mod archive;
 mod blocks;
 mod columnar;
 mod columns;
 mod csv;
 mod encoding;
 mod events;
-mod folders;
+mod file;
 mod header;
 mod infer;
 mod json;
 mod operations;
 mod options;
-mod source;
 mod spelling;
-mod stream;
 mod text;
 mod text_batch;
+mod typed;
 mod workbook;
 
 use std::collections::HashSet;
@@ -28,12 +28,12 @@ use arrow_schema::{DataType, Field, Schema};
 use lalian::internal::{find_name, quoted};
 use lalian::{ColumnType, Options, Result, Rows, TableSchema, TableSpec};
 
-pub(crate) use self::folders::expand_folders;
+use self::file::Source;
 pub use self::options::ReadOptions;
-use self::source::Source;
-pub(crate) use self::stream::GivenRows;
 pub(crate) use self::text::Doubt;
 use self::text_batch::Kind;
+pub use self::typed::{TypedFile, join_file};
+use crate::source::{GivenRows, partition_columns};
 
 /// The threads that read, and about how many bytes each takes at a time.
 #[derive(Debug, Clone, Copy)]
@@ -102,7 +102,7 @@ impl Input {
         options.check()?;
         let sources = files.iter().map(|path| Source::open(path, options.format)).collect::<Result<_>>()?;
         let input = Self::of_sources(sources, options, machine);
-        for name in folders::partition_columns(files) {
+        for name in partition_columns(files) {
             options.notice(
                 &input.describe(),
                 format_args!("the {} in the folders' names is not loaded as a column", quoted(name)),
@@ -130,7 +130,7 @@ impl Input {
     }
 
     pub(crate) fn digest(&self) -> Result<String> {
-        source::digest(&self.sources)
+        file::digest(&self.sources)
     }
 
     fn rows_of(
@@ -190,4 +190,9 @@ fn record_batch(fields: Vec<Field>, columns: Vec<arrow_array::ArrayRef>, rows: u
         columns,
         &RecordBatchOptions::new().with_row_count(Some(rows)),
     )?)
+}
+
+/// A digest of the bytes of `paths`, which may be folders.
+pub fn digest_of(paths: &[PathBuf]) -> Result<String> {
+    Input::open(&crate::source::expand_folders(paths)?, &ReadOptions::new(), &Options::new())?.digest()
 }

@@ -18,7 +18,10 @@ pub(super) fn split_off(
 ) -> Result<Rows> {
     let Some(name) = name else { return Ok(Rows::new(batch)) };
     let Some(column) = find_name(batch.schema_ref().fields().iter().map(|field| field.name().as_str()), name) else {
-        return Err(Error::invalid(format_args!("{source} has no column {}, which --op-column names", quoted(name))));
+        return Err(Error::invalid(format_args!(
+            "{source} has no column {}, which is to flag the deletes",
+            quoted(name)
+        )));
     };
     let texts = arrow_cast::cast(&batch.remove_column(column), &DataType::Utf8)
         .map_err(|error| Error::from(error).at(source))?;

@@ -7,7 +7,7 @@ use lalian::Result;
 use lalian::internal::parallel_map;
 
 use super::blocks::Blocks;
-use super::source::Source;
+use super::file::Source;
 use super::spelling::Survey;
 use super::text_batch::TextBatch;
 use super::{Input, Stream, Target, csv, events, json};
@@ -78,7 +78,7 @@ impl Input {
             format => {
                 let tables = self.source_tables.clone();
                 Box::new(parallel_map(blocks.lines(), threads, move |block| {
-                    then(events::parse(&block, format, &target, &tables)?)
+                    then(events::parse(&block, format, &target, &tables).map_err(|error| tables.with_remedy(error))?)
                 }))
             }
         };

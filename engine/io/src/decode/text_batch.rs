@@ -198,7 +198,9 @@ impl TextBatch {
                 rows = rows.unsent(cells.name, BooleanArray::new(cells.missing, None));
             }
         }
-        rows = self.unreadable.into_iter().fold(rows, |rows, (row, reason, text)| rows.unreadable(row, reason, text));
+        for (row, reason, text) in self.unreadable {
+            rows = rows.unreadable(row, super::header::error_of(&reason), text);
+        }
         Ok(rows.at_lines(self.source, self.lines))
     }
 }

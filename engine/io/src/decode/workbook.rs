@@ -1,30 +1,35 @@
 //! A sheet of an Excel or OpenDocument workbook, as text. Its numbers and dates get the spelling that tables print.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{BufReader, Cursor, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets};
 use lalian::internal::{find_name, quoted};
-use lalian::{ColumnType, Error, Result};
+use lalian::limits::{MAX_KEY_BYTES, MAX_LINE_BYTES};
+use lalian::{ColumnType, Error, Result, Setting};
 
+use super::archive::check_sizes;
 use super::columnar::decoding;
+use super::file::Source;
 use super::header::{Header, Record, SAMPLED_ROWS};
-use super::source::Source;
 use super::text_batch::{Cell, Kind, TextBatch, TextColumn};
 use super::{ReadOptions, Target};
 
 const BATCH_ROWS: usize = 16 << 10;
+const BATCH_BYTES: usize = 2 << 20;
 
 /// The rows that are not blank, by number from 1, each as the places and values of its cells that are not empty.
 type Grid = Vec<Row>;
-type Row = (u64, Vec<(usize, Data)>);
+type Row = (u64, Vec<(usize, Arc<Data>)>);
 type Workbook = Sheets<Cursor<Arc<[u8]>>>;
 
 /// A sheet that has been read. A workbook is read only once, since that is slow.
 #[derive(Debug)]
 pub(super) struct Sheet {
     rows: Grid,
+    batches: Vec<Range<usize>>,
     header: Header,
     /// The columns whose dates are not all at midnight.
     has_times: Vec<bool>,
@@ -33,28 +38,36 @@ pub(super) struct Sheet {
 /// Also gives the row and column, from 0, of the first formula that was saved with no value.
 fn read_grid(workbook: &mut Workbook, name: &str) -> Result<(Grid, Option<(u32, u32)>), calamine::Error> {
     let (mut rows, mut unsaved_formula) = (BTreeMap::<u64, Vec<_>>::new(), None);
-    let mut add = |(row, column): (u32, u32), value: Data| {
-        if !matches!(&value, Data::Empty) && !matches!(&value, Data::String(text) if text.is_empty()) {
+    let mut add = |(row, column): (u32, u32), value: Arc<Data>| {
+        if !matches!(*value, Data::Empty) && !matches!(&*value, Data::String(text) if text.is_empty()) {
             rows.entry(u64::from(row) + 1).or_default().push((column as usize, value));
         }
     };
     // Cell by cell where that is possible: a range takes memory for every empty cell within it.
     if let Sheets::Xlsx(workbook) = workbook {
+        let mut shared = HashMap::new();
         let mut cells = workbook.worksheet_cells_reader(name)?;
         while let Some(cell) = cells.next_cell_with_formula_metadata()? {
             if cell.formula.is_some() && cell.value == DataRef::Empty {
                 unsaved_formula.get_or_insert(cell.pos);
             }
-            add(cell.pos, cell.value.into());
+            let value = match cell.value {
+                // A million cells may refer to one long text, and must not each have a copy.
+                DataRef::SharedString(text) => {
+                    shared.entry(text.as_ptr()).or_insert_with(|| Arc::new(Data::String(text.into()))).clone()
+                }
+                other => Arc::new(other.into()),
+            };
+            add(cell.pos, value);
         }
     } else {
         let range = workbook.worksheet_range(name)?;
         let (top, left) = range.start().unwrap_or_default();
         range
             .used_cells()
-            .for_each(|(row, column, value)| add((top + row as u32, left + column as u32), value.clone()));
+            .for_each(|(row, column, value)| add((top + row as u32, left + column as u32), value.clone().into()));
     }
-    let is_blank = |cell: &(usize, Data)| matches!(&cell.1, Data::String(text) if text.trim().is_empty());
+    let is_blank = |cell: &(usize, Arc<Data>)| matches!(&*cell.1, Data::String(text) if text.trim().is_empty());
     rows.retain(|_, cells| !cells.iter().all(is_blank));
     Ok((rows.into_iter().collect(), unsaved_formula))
 }
@@ -84,12 +97,44 @@ fn spell(value: &Data, with_time: bool, ty: Option<&ColumnType>) -> String {
     }
 }
 
+/// Enough of a cell to tell a header by.
+fn spell_start(value: &Data) -> String {
+    match value {
+        Data::String(text) => text[..text.floor_char_boundary(MAX_KEY_BYTES)].to_owned(),
+        other => spell(other, false, None),
+    }
+}
+
+/// Cuts the rows into batches by their count and the length of their texts. There is always one.
+fn cut_into_batches(rows: &Grid, source: &Source) -> Result<Vec<Range<usize>>> {
+    let mut batches = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
+    for (at, (line, cells)) in rows.iter().enumerate() {
+        let row_bytes: usize =
+            cells.iter().map(|(_, value)| if let Data::String(text) = &**value { text.len() } else { 0 }).sum();
+        if row_bytes > MAX_LINE_BYTES {
+            let limit = MAX_LINE_BYTES >> 20;
+            return Err(Error::invalid(format_args!(
+                "{}, line {line}: this row is over the limit of {limit} MiB",
+                source.name
+            )));
+        }
+        if at - start == BATCH_ROWS || bytes > BATCH_BYTES {
+            batches.push(start..at);
+            start = at;
+            bytes = 0;
+        }
+        bytes += row_bytes;
+    }
+    batches.push(start..rows.len());
+    Ok(batches)
+}
+
 fn sample(rows: &Grid) -> Vec<Record> {
-    let record = |(line, cells): &(u64, Vec<(usize, Data)>)| {
+    let record = |(line, cells): &Row| {
         let mut texts = vec![String::new(); cells.iter().map(|cell| cell.0 + 1).max().unwrap_or(0).min(1 << 14)];
-        cells
-            .iter()
-            .for_each(|(at, value)| texts.get_mut(*at).into_iter().for_each(|text| *text = spell(value, false, None)));
+        cells.iter().for_each(|(at, value)| texts.get_mut(*at).into_iter().for_each(|text| *text = spell_start(value)));
         (*line, texts)
     };
     rows.iter().take(SAMPLED_ROWS).map(record).collect()
@@ -99,13 +144,15 @@ impl Sheet {
     pub(super) fn open(source: &Source, options: &ReadOptions, target: &Target) -> Result<Self> {
         let mut bytes = Vec::new();
         BufReader::new(source.file()?).read_to_end(&mut bytes).map_err(|cause| source.failed(&cause))?;
+        check_sizes(&bytes).map_err(|error| error.at(&source.name))?;
         let mut workbook: Workbook =
             decoding(source, || calamine::open_workbook_auto_from_rs(Cursor::new(bytes.into())))?;
         let all: Vec<_> =
             workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).cloned().collect();
         let refusal = |cause: String| {
             let names: Vec<_> = all.iter().map(|sheet| quoted(&sheet.name)).collect();
-            Error::invalid(format_args!("{}: {cause}: choose among {} with --sheet", source.name, names.join(", ")))
+            let error = Error::invalid(format_args!("{}: {cause}", source.name));
+            error.suggest("sheet", Setting::Any("NAME"), format!("chooses among {}", names.join(", ")))
         };
         let candidates: Vec<_> = match &options.sheet {
             None => all.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).collect(),
@@ -149,14 +196,14 @@ impl Sheet {
         rows.drain(..header.records);
         let mut has_times = vec![false; header.names.len()];
         for (at, value) in rows.iter().flat_map(|row| &row.1).filter(|cell| cell.0 < header.names.len()) {
-            has_times[*at] |= matches!(value, Data::DateTime(moment) if moment.as_f64().fract() != 0.0);
+            has_times[*at] |= matches!(&**value, Data::DateTime(moment) if moment.as_f64().fract() != 0.0);
         }
-        Ok(Self { rows, header, has_times })
+        Ok(Self { batches: cut_into_batches(&rows, source)?, rows, header, has_times })
     }
 
     /// There is always one, so that a sheet of no rows still shows its columns.
     pub(super) fn batch_count(&self) -> usize {
-        self.rows.len().div_ceil(BATCH_ROWS).max(1)
+        self.batches.len()
     }
 
     pub(super) fn batch(
@@ -166,7 +213,8 @@ impl Sheet {
         null: Option<&str>,
         target: &Target,
     ) -> Result<TextBatch> {
-        let (rows, header) = (self.rows.chunks(BATCH_ROWS).nth(number).unwrap_or_default(), &self.header);
+        let rows = &self.rows[self.batches[number].clone()];
+        let header = &self.header;
         let column = |(at, name): (usize, &str)| {
             let (mut column, ty) = (TextColumn::new(name, rows.len(), 0), target.type_of(name));
             for (_, cells) in rows {
@@ -174,7 +222,7 @@ impl Sheet {
                     cells.get(at).filter(|cell| cell.0 == at).or_else(|| cells.iter().find(|cell| cell.0 == at));
                 let text =
                     value.map(|cell| spell(&cell.1, self.has_times[at], ty)).filter(|text| Some(&**text) != null);
-                let is_string = matches!(value, Some((_, Data::String(_))));
+                let is_string = value.is_some_and(|cell| matches!(*cell.1, Data::String(_)));
                 column.push_json(&Cell { text: text.map(Into::into), is_string, ..Cell::default() });
             }
             column

@@ -37,17 +37,11 @@ impl Draft {
         &self.file
     }
 
-    /// Makes the file durable under its name. It may be written further, and finished again.
-    pub(crate) fn finish(&self) -> Result<()> {
-        let publish = |temporary: &TempPath| {
-            self.file.sync_data()?;
-            if temporary.exists() { std::fs::rename(temporary, &self.target) } else { Ok(()) }
-        };
-        self.temporary.iter().try_for_each(publish).map_err(|cause| Error::io("write", &self.target, &cause))
-    }
-
-    pub(crate) fn cut_to(&self, len: u64) -> Result<()> {
-        let cut = self.temporary.iter().try_for_each(|_| self.file.set_len(len));
-        cut.map_err(|cause| Error::io("write", &self.target, &cause))
+    /// Makes the file durable under its name.
+    pub(crate) fn finish(self) -> Result<()> {
+        let Some(temporary) = self.temporary else { return Ok(()) };
+        let persisted =
+            self.file.sync_data().and_then(|()| temporary.persist(&self.target).map_err(|failure| failure.error));
+        persisted.map_err(|cause| Error::io("write", &self.target, &cause))
     }
 }

@@ -94,7 +94,21 @@ pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, ou
     })
 }
 
-pub(super) fn write_json(rows: Batches, options: &Output, out: &mut dyn Write) -> Result<()> {
+pub(super) fn write_json_lines(rows: Batches, options: &Output, out: &mut dyn Write) -> Result<()> {
+    json_objects(rows, b"", b"\n").try_for_each(|text| put_text(out, &text?, options))
+}
+
+pub(super) fn write_json_array(rows: Batches, options: &Output, out: &mut dyn Write) -> Result<()> {
+    put(out, b"[")?;
+    // Threads print each object after a comma, since none knows whether it has the first.
+    for (number, text) in json_objects(rows, b",\n", b"").enumerate() {
+        put_text(out, &text?[usize::from(number == 0)..], options)?;
+    }
+    put(out, b"\n]\n")
+}
+
+/// The text of each batch, with each row between `before` and `after`.
+fn json_objects(rows: Batches, before: &'static [u8], after: &'static [u8]) -> impl Iterator<Item = Result<Vec<u8>>> {
     let mut fields = Vec::new();
     for field in rows.schema().fields() {
         let mut name = if fields.is_empty() { Vec::new() } else { vec![b','] };
@@ -102,9 +116,10 @@ pub(super) fn write_json(rows: Batches, options: &Output, out: &mut dyn Write) -
         name.push(b':');
         fields.push((name, field.metadata().get(JSON_TEXT.0).is_some_and(|extension| extension == JSON_TEXT.1)));
     }
-    write_each(rows, options, out, move |batch| {
-        let (printers, mut text) = (printers(batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 24));
+    parallel_map(rows, Options::new().reader_budget().0, move |batch| {
+        let (printers, mut text) = (printers(&batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 24));
         for row in 0..batch.num_rows() {
+            text.extend_from_slice(before);
             text.push(b'{');
             for ((name, is_json), printer) in fields.iter().zip(&printers) {
                 text.extend_from_slice(name);
@@ -114,7 +129,8 @@ pub(super) fn write_json(rows: Batches, options: &Output, out: &mut dyn Write) -
                     printer.write_json(row, &mut text)
                 }
             }
-            text.extend_from_slice(b"}\n");
+            text.push(b'}');
+            text.extend_from_slice(after);
         }
         Ok(text)
     })

@@ -1,9 +1,12 @@
 //! Rows out to a file or a terminal.
 
 mod columnar;
+mod describe;
 mod draft;
 mod lines;
+mod report;
 mod table;
+mod target;
 mod workbook;
 
 use std::io::{self, Write};
@@ -12,8 +15,11 @@ use std::path::Path;
 use lalian::internal::Printer;
 use lalian::{Batches, Error, Result, TableSchema};
 
+pub use self::describe::describe;
 pub(crate) use self::draft::Draft;
+pub use self::report::commit_rows;
 pub use self::table::escape_controls;
+pub use self::target::check_target;
 use crate::Format;
 
 /// The metadata by which Arrow marks a text column as holding JSON.
@@ -57,14 +63,12 @@ impl Output {
 
     /// Says that a terminal so many characters wide shows the output. A table is made to fit it, and no format
     /// passes on control characters.
-    #[doc(hidden)]
     pub fn terminal(mut self, width: usize) -> Self {
         self.width = Some(width);
         self
     }
 
     /// In a table, colours the cells that change from row to row in a diff or a history of a table with `schema`.
-    #[doc(hidden)]
     pub fn highlight(mut self, schema: &TableSchema) -> Self {
         self.highlighted = Some(schema.clone());
         self
@@ -77,7 +81,8 @@ impl Output {
             Format::Table => table::write(rows, self, &mut out),
             Format::Csv => lines::write_delimited(rows, b',', self, &mut out),
             Format::Tsv => lines::write_delimited(rows, b'\t', self, &mut out),
-            Format::JsonLines => lines::write_json(rows, self, &mut out),
+            Format::Json => lines::write_json_array(rows, self, &mut out),
+            Format::JsonLines => lines::write_json_lines(rows, self, &mut out),
             Format::Xlsx => workbook::write(rows, self, &mut out),
             Format::Parquet => columnar::write_parquet(rows, &mut out),
             Format::Arrow => columnar::write_arrow(rows, &mut out),
@@ -93,8 +98,9 @@ impl Output {
         }
     }
 
-    /// Writes a file, which appears whole or not at all.
+    /// Writes a file, which appears whole or not at all. It cannot lie in the folder of a table.
     pub fn write_file(&self, rows: Batches, path: impl AsRef<Path>) -> Result<()> {
+        check_target(path.as_ref(), &[])?;
         let draft = Draft::create(path.as_ref())?;
         self.write(rows, draft.file(), &path.as_ref().to_string_lossy())?;
         draft.finish()

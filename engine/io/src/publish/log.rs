@@ -6,17 +6,19 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use lalian::{Error, Result};
+use parquet::file::reader::SerializedFileReader;
+use parquet::record::{Field, Row};
 use serde_json::Value;
 
 const FOLDER: &str = "_delta_log";
 /// The table property that says what was published, so that a later publish replaces only its own rows.
-pub(super) const OURS: &str = "lalian.published";
+pub(super) const OWNER: &str = "lalian.published";
 
 /// What the log adds up to.
 #[derive(Default)]
 pub(super) struct Log {
     folder: PathBuf,
-    /// The versions that it has.
+    /// The number of its next version.
     pub(super) len: u64,
     pub(super) protocol: Value,
     pub(super) metadata: Value,
@@ -28,14 +30,39 @@ pub(super) fn sync_folder(path: &Path) -> Result<()> {
     std::fs::File::open(path).and_then(|folder| folder.sync_all()).map_err(|cause| Error::io("sync", path, &cause))
 }
 
+fn version_of(name: &str) -> Option<u64> {
+    name.split('.').next()?.parse().ok()
+}
+
+/// A row of a checkpoint, as the action would be in the log, which leaves out what is NULL.
+fn row_to_json(row: &Row) -> Value {
+    let fields = row.get_column_iter().map(|(name, field)| (name.clone(), field_to_json(field)));
+    fields.filter(|(_, value)| !value.is_null()).collect()
+}
+
+fn field_to_json(field: &Field) -> Value {
+    let entry = |(key, value): &(Field, Field)| Some((field_to_json(key).as_str()?.to_owned(), field_to_json(value)));
+    match field {
+        Field::Bool(value) => (*value).into(),
+        Field::Int(value) => (*value).into(),
+        Field::Long(value) => (*value).into(),
+        Field::Str(value) => value.as_str().into(),
+        Field::Group(row) => row_to_json(row),
+        Field::ListInternal(list) => list.elements().iter().map(field_to_json).collect(),
+        Field::MapInternal(map) => map.entries().iter().filter_map(entry).collect(),
+        _ => Value::Null,
+    }
+}
+
 impl Log {
-    /// Reads the log of `dest`, or begins one if that is empty or absent. `source` is the value for [`OURS`].
+    /// Reads the log of `dest`, or begins one if that is empty or absent. `source` is the value for [`OWNER`].
     pub(super) fn open(dest: &Path, source: &str) -> Result<Self> {
         let mut log = Self { folder: dest.join(FOLDER), ..Self::default() };
         let has_any = |folder: &Path| {
             let is_ours = |name: std::ffi::OsString| name.as_encoded_bytes().starts_with(b".lalian-");
             folder.read_dir().is_ok_and(|entries| entries.flatten().any(|entry| !is_ours(entry.file_name())))
         };
+        log.load_checkpoint()?;
         loop {
             let path = log.entry();
             match std::fs::read_to_string(&path) {
@@ -44,7 +71,13 @@ impl Log {
                 Err(cause) => return Err(Error::io("read", &path, &cause)),
             }
         }
-        let stranger = match log.metadata["configuration"][OURS].as_str() {
+        if log.names().iter().any(|name| name.ends_with(".json") && version_of(name) > Some(log.len)) {
+            return Err(Error::invalid(format_args!(
+                "{} is missing, though later versions are there",
+                log.entry().display()
+            )));
+        }
+        let stranger = match log.metadata["configuration"][OWNER].as_str() {
             None => has_any(if log.folder.is_dir() { &log.folder } else { dest })
                 .then_some("something that was not published there"),
             Some(former) => (former != source).then_some(former),
@@ -63,6 +96,50 @@ impl Log {
         self.folder.join(format!("{:020}.json", self.len))
     }
 
+    fn names(&self) -> Vec<String> {
+        let entries = self.folder.read_dir().into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    /// Starts from the last whole checkpoint, if another writer has made one. The versions before it may be gone.
+    fn load_checkpoint(&mut self) -> Result<()> {
+        let mut checkpoints = BTreeMap::<(u64, usize), Vec<String>>::new();
+        for name in self.names() {
+            let parts = match name.split('.').collect::<Vec<_>>()[..] {
+                [_, "checkpoint", "parquet"] => Some(1),
+                [_, "checkpoint", _, parts, "parquet"] => parts.parse().ok(),
+                _ => None,
+            };
+            if let Some(key) = version_of(&name).zip(parts) {
+                checkpoints.entry(key).or_default().push(name);
+            }
+        }
+        let mut whole = checkpoints.into_iter().filter(|((_, parts), names)| names.len() == *parts);
+        let Some(((version, _), names)) = whole.next_back() else { return Ok(()) };
+        for path in names.into_iter().map(|name| self.folder.join(name)).collect::<Vec<_>>() {
+            let file = std::fs::File::open(&path).map_err(|cause| Error::io("read", &path, &cause))?;
+            let rows =
+                SerializedFileReader::new(file).and_then(|reader| reader.into_iter().collect::<Result<Vec<_>, _>>());
+            let rows = rows.map_err(|cause| Error::invalid(cause).at(path.display()))?;
+            // Its removes are of files that it does not add.
+            rows.iter().map(row_to_json).for_each(|action| self.apply(&action));
+        }
+        self.len = version + 1;
+        Ok(())
+    }
+
+    fn apply(&mut self, action: &Value) {
+        if let Some(path) = action["add"]["path"].as_str() {
+            self.files.insert(path.to_owned(), action["add"].clone());
+        }
+        if let Some(protocol) = action.get("protocol").filter(|protocol| protocol.is_object()) {
+            self.protocol = protocol.clone();
+        }
+        if let Some(metadata) = action.get("metaData").filter(|metadata| metadata.is_object()) {
+            self.metadata = metadata.clone();
+        }
+    }
+
     fn replay(&mut self, text: &str) -> serde_json::Result<()> {
         let actions: Vec<Value> = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>()?;
         // A file whose vector changes is removed and added in one version, in either order.
@@ -70,12 +147,7 @@ impl Log {
             .iter()
             .filter_map(|action| action["remove"]["path"].as_str())
             .for_each(|path| drop(self.files.remove(path)));
-        for action in actions {
-            self.files.extend(action["add"]["path"].as_str().map(|path| (path.to_owned(), action["add"].clone())));
-            for (name, known) in [("protocol", &mut self.protocol), ("metaData", &mut self.metadata)] {
-                action.get(name).into_iter().for_each(|newer| *known = newer.clone());
-            }
-        }
+        actions.iter().for_each(|action| self.apply(action));
         self.len += 1;
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! A table's columns in Delta's types.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::{Field, Schema, SchemaRef};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 pub(super) struct DeltaSchema {
     /// What a file that is written for Delta holds.
     pub(super) arrow: SchemaRef,
-    pub(super) json: String,
+    pub(super) json: Value,
     /// The first column whose type Delta lacks, with that and what stands for it.
     pub(super) retyped: Option<String>,
 }
@@ -49,17 +50,35 @@ fn describe(ty: &ColumnType) -> Value {
     }
 }
 
+/// Delta finds a column, or a field of a struct, in any letter case. `outer` is the path to `fields`.
+fn check_names(fields: &[(String, ColumnType)], outer: &str) -> Result<()> {
+    let mut names = HashMap::new();
+    for (name, ty) in fields {
+        let path = format!("{outer}{name}");
+        if let Some(other) = names.insert(name.to_lowercase(), path.clone()) {
+            let message = format!(
+                "Delta cannot tell {} from {}, which differs only in letter case",
+                quoted(&path),
+                quoted(&other)
+            );
+            return Err(Error::invalid(message));
+        }
+        let mut inner = ty;
+        while let ColumnType::List(item) = inner {
+            inner = item;
+        }
+        if let ColumnType::Struct(fields) = inner {
+            check_names(fields, &format!("{path}."))?;
+        }
+    }
+    Ok(())
+}
+
 impl DeltaSchema {
     pub(super) fn new(schema: &Schema) -> Result<Self> {
         let own = TableSpec::from_arrow(schema)?;
         let columns: Vec<_> = own.columns().iter().map(|(name, ty)| (name.clone(), nearest(ty))).collect();
-        let mut names = std::collections::HashSet::new();
-        if let Some((name, _)) = columns.iter().find(|(name, _)| !names.insert(name.to_lowercase())) {
-            return Err(Error::invalid(format_args!(
-                "Delta cannot tell {} from a column that differs in letter case: rename one",
-                quoted(name)
-            )));
-        }
+        check_names(&columns, "")?;
         let retyped = own.columns().iter().zip(&columns).find(|(own, delta)| own != delta);
         let fields: Vec<_> = columns.iter().map(|(name, ty)| Field::new(name, ty.to_arrow("UTC"), true)).collect();
         Ok(Self {
@@ -67,13 +86,12 @@ impl DeltaSchema {
             retyped: retyped.map(|((name, own), (_, delta))| {
                 format!("Delta has no {own}, so column {} is {delta} there", quoted(name))
             }),
-            json: describe(&ColumnType::Struct(columns)).to_string(),
+            json: describe(&ColumnType::Struct(columns)),
         })
     }
 
-    /// What a reader and a writer must know.
-    pub(super) fn features(&self) -> Vec<&'static str> {
-        let has_local_times = self.json.contains(r#"ype":"timestamp_ntz""#);
-        ["deletionVectors"].into_iter().chain(has_local_times.then_some("timestampNtz")).collect()
+    pub(super) fn has_local_times(&self) -> bool {
+        // This ends both "type" and "elementType", and in a name its quotes would be escaped.
+        self.json.to_string().contains(r#"ype":"timestamp_ntz""#)
     }
 }

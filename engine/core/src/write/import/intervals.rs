@@ -19,7 +19,7 @@ use crate::write::chunk::Chunk;
 use crate::write::findings::Findings;
 use crate::write::intake::{Intake, Origins};
 use crate::write::options::MOST_MICROS_AHEAD;
-use crate::{ColumnType, Error, ErrorKind, Result, Rows, TableSchema};
+use crate::{ColumnType, Error, ErrorKind, Result, Rows, Setting, TableSchema};
 
 pub(super) struct Importer {
     pub(super) schema: TableSchema,
@@ -97,11 +97,9 @@ impl Importer {
             Some(row) if positions.is_null(row) => refuse(row, ErrorKind::Invalid, "an interval needs a start".into()),
             Some(row) => {
                 let time = self.schema.show_position(Position(positions.value(row)));
-                refuse(
-                    row,
-                    ErrorKind::Invalid,
-                    format!("{time} is more than 24 hours ahead of the clock; an end that means open needs --open-end"),
-                )
+                let refusal =
+                    refuse(row, ErrorKind::Invalid, format!("{time} is more than 24 hours ahead of the clock"));
+                refusal.map_err(|error| error.suggest("open_end", Setting::Any("TIME"), "names an end that means open"))
             }
             None => Ok(positions),
         }

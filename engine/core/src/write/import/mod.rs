@@ -67,7 +67,6 @@ impl ImportOptions {
     }
 
     /// The input's columns that are not stored, unless the table has one so named.
-    #[doc(hidden)]
     pub fn unstored_columns(&self) -> impl Iterator<Item = &str> {
         self.bounds.iter().chain(&self.excluded).map(String::as_str)
     }

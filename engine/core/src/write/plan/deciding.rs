@@ -65,7 +65,7 @@ impl Planner {
                 None => plan.counts.inserted += u64::from(!stamp.tombstone),
             }
         }
-        if self.options.dry_run || updates.len() > 1 {
+        if self.is_dry || updates.len() > 1 {
             plan.profile = Profile::of(&self.base, chunk.keys(), values, &updates)?;
         }
         let rows = || events.iter().map(|event| event.row);
@@ -109,7 +109,7 @@ impl Planner {
 
     /// A sample is worth its fetches only where most rows change, as they do with a load timestamp.
     fn most_profiled(&self, events: usize, plan: &Plan) -> usize {
-        if self.options.dry_run {
+        if self.is_dry {
             usize::MAX
         } else if !self.options.partial && events as u64 >= plan.counts.unchanged {
             PROFILED_UPDATES

@@ -51,6 +51,8 @@ pub(super) struct Planner {
     time: Position,
     /// Whether rows are stored without a look at the stored ones.
     is_blind: bool,
+    /// Whether the write is made for its report, which then covers every update.
+    is_dry: bool,
     options: WriteOptions,
     origins: Origins,
 }
@@ -60,13 +62,20 @@ pub(super) fn replaces_all(operation: Operation) -> bool {
 }
 
 impl Planner {
-    pub(super) fn new(base: Arc<Base>, commit: &CommitRecord, options: &WriteOptions, origins: Origins) -> Self {
+    pub(super) fn new(
+        base: Arc<Base>,
+        commit: &CommitRecord,
+        options: &WriteOptions,
+        origins: Origins,
+        is_dry: bool,
+    ) -> Self {
         Self {
             base,
             replaces_all: replaces_all(commit.operation),
             version: commit.version,
             time: commit.time,
             is_blind: commit.counts.blind,
+            is_dry,
             options: options.clone(),
             origins,
         }

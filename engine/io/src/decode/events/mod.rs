@@ -7,6 +7,7 @@ mod values;
 
 use std::borrow::Cow;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use lalian::Result;
 use lalian::internal::{find_name, quoted};
@@ -30,15 +31,23 @@ type Read<T> = Result<T, String>;
 pub(super) struct SourceTables {
     wanted: Vec<String>,
     first_seen: OnceLock<String>,
+    are_mixed: AtomicBool,
 }
 
 impl SourceTables {
     pub(super) fn new(wanted: &[String]) -> Self {
-        Self { wanted: wanted.to_vec(), first_seen: OnceLock::new() }
+        Self { wanted: wanted.to_vec(), first_seen: OnceLock::new(), are_mixed: false.into() }
     }
 
     fn is_other(&self, table: Option<&str>) -> bool {
         !self.wanted.is_empty() && table.is_some_and(|table| self.wanted.iter().all(|wanted| wanted != table))
+    }
+
+    pub(super) fn with_remedy(&self, error: lalian::Error) -> lalian::Error {
+        if !self.are_mixed.load(Ordering::Relaxed) {
+            return error;
+        }
+        error.suggest("source_tables", lalian::Setting::Any("NAMES"), "says which to load")
     }
 
     /// For an event that changes rows.
@@ -46,11 +55,10 @@ impl SourceTables {
         let Some(table) = table.filter(|_| self.wanted.is_empty()) else { return Ok(()) };
         match self.first_seen.get_or_init(|| table.to_owned()) {
             first if first == table => Ok(()),
-            first => Err(format!(
-                "there are events of both {} and {}: say which to load with --source-tables",
-                quoted(first),
-                quoted(table)
-            )),
+            first => {
+                self.are_mixed.store(true, Ordering::Relaxed);
+                Err(format!("there are events of both {} and {}", quoted(first), quoted(table)))
+            }
         }
     }
 }

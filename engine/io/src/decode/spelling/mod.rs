@@ -11,7 +11,7 @@ use std::borrow::Cow;
 
 use arrow_array::StringArray;
 use lalian::internal::{quoted, time_type};
-use lalian::{ColumnType, Error, Result};
+use lalian::{ColumnType, Error, Result, Setting};
 
 use super::text_batch::{Cells, Kind, TextBatch};
 use super::{ReadOptions, Target};
@@ -231,7 +231,7 @@ impl Survey {
     }
 
     /// `Err` says why it cannot be told.
-    fn reading(&self, own: &Candidate, delimiter: Option<u8>, options: &ReadOptions) -> Result<bool, String> {
+    fn reading(&self, own: &Candidate, delimiter: Option<u8>, options: &ReadOptions) -> Result<bool> {
         let only = |proofs: [u64; 2]| (proofs.contains(&0) && proofs != [0, 0]).then_some(proofs[1] > 0);
         let kin = self.0.iter().filter(|other| other.family == own.family && other.is_plausible());
         let of_file = kin.fold([0, 0], |sum, other| [0, 1].map(|at| sum[at] + other.tally.proofs[at]));
@@ -262,12 +262,21 @@ impl Survey {
                             .into_owned()
                     });
                     let gap = if text.contains('/') { '/' } else { '-' };
-                    let flag = match is_number {
-                        true => "--decimal point or --decimal comma".to_owned(),
-                        false => format!("--date-format %m{gap}%d{gap}%Y or --date-format %d{gap}%m{gap}%Y"),
+                    let (option, readings) = match is_number {
+                        true => ("decimal", ["point".to_owned(), "comma".to_owned()]),
+                        false => ("date_format", [format!("%m{gap}%d{gap}%Y"), format!("%d{gap}%m{gap}%Y")]),
                     };
-                    let (name, text) = (quoted(&own.name), quoted(&text));
-                    format!("line {line}: column {name}: {text} may be {first} or {second}: say which with {flag}")
+                    let message = format!(
+                        "line {line}: column {}: {} may be {first} or {second}",
+                        quoted(&own.name),
+                        quoted(&text)
+                    );
+                    let [as_first, as_second] = readings.map(Setting::Text);
+                    Error::invalid(message).suggest(option, as_first, format!("reads {first}")).suggest(
+                        option,
+                        as_second,
+                        format!("reads {second}"),
+                    )
                 })
             }
         }
@@ -290,7 +299,7 @@ impl Survey {
                 let text = quoted(text);
                 options.notice(
                     source,
-                    format_args!("column {name} is text because of {text} on line {line}; see --types and --null"),
+                    format_args!("column {name} is text because of {text} on line {line}: if it is not, give its type, or the text for NULL"),
                 );
             }
             // Blank cells alone are worth a second reading in a column whose type is known.
@@ -302,9 +311,13 @@ impl Survey {
             let spelling = match self.reading(own, delimiter, options) {
                 Ok(_) if own.ty.is_none() && !tally.proofs.contains(&0) => continue,
                 Ok(is_second_reading) => Spelling { family: own.family, is_second_reading },
-                Err(doubt) if own.ty.is_some() => return Err(Error::invalid(format_args!("{source}, {doubt}"))),
+                Err(doubt) if own.ty.is_some() => {
+                    let error = Error::invalid(format_args!("{source}, {doubt}"));
+                    return Err(doubt.remedies().iter().cloned().fold(error, Error::with_remedy));
+                }
                 Err(doubt) => {
-                    options.notice(source, format_args!("{doubt}; until then it is text"));
+                    let what = if own.family == Family::Numbers { "decimal mark" } else { "date format" };
+                    options.notice(source, format_args!("{doubt}: it is text until the {what} is given"));
                     continue;
                 }
             };

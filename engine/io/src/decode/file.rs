@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use encoding_rs::{Encoding, UTF_8};
-use lalian::{Error, Options, Result};
+use lalian::{Error, Options, Result, Setting};
 use tempfile::TempPath;
 use twox_hash::XxHash3_128;
 
@@ -65,6 +65,10 @@ impl Source {
         };
         let inner_name = if source.compression.is_some() { &path.with_extension("") } else { path };
         source.format = format.map_or_else(|| source.head().map(|head| detect(inner_name, &head)), Ok)?;
+        if source.format == Format::Json {
+            // The reader tells the two forms apart by their first bytes.
+            source.format = Format::JsonLines;
+        }
         if source.format == Format::Table {
             return Err(Error::invalid("the format table is for people to read, and cannot be loaded").at(&source.name));
         }
@@ -112,8 +116,9 @@ impl Source {
             let sample = encoding::sample(self.unpacked(self.file()?)?).map_err(|cause| self.failed(&cause))?;
             let names = target.key.iter().chain(target.columns.iter().map(|column| &column.0)).map(String::as_str);
             encoding::guess(&sample, &names.collect::<Vec<_>>()).map_err(|weak| {
-                let cause = "too little of its text is outside ASCII to be sure: name it with --encoding";
+                let cause = "too little of its text is outside ASCII to be sure";
                 Error::invalid(format_args!("{} is not UTF-8, and may be {}, but {cause}", self.name, weak.name()))
+                    .suggest("encoding", Setting::Any("NAME"), "names it")
             })
         };
         encoding::of_head(&self.head()?).map_or_else(guess, Ok).map(|found| *self.learnt.0.get_or_init(|| found))

@@ -1,10 +1,10 @@
-//! Finds the date in the name of each file of a backfill.
+//! Finds the date in the name of each file of a series.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use lalian::internal::time_type;
-use lalian::{ColumnType, Error, Result};
+use lalian::{ColumnType, Error, Result, Setting};
 
 /// The files of each date, oldest first. A date is spelled `2024-01-31`.
 pub(crate) fn by_date(files: &[PathBuf]) -> Result<BTreeMap<String, Vec<PathBuf>>> {
@@ -22,11 +22,10 @@ fn date_of(file: &Path) -> Result<String> {
     let nearest = whole.iter().rev().map(|name| dates_in(&name.to_string_lossy())).find(|dates| !dates.is_empty());
     match nearest.as_deref() {
         Some([date]) => Ok(date.clone()),
-        Some(dates) => Err(Error::invalid(format_args!(
-            "{} has several dates in its name ({}): load it by itself, with --at",
-            file.display(),
-            dates.join(", ")
-        ))),
+        Some(dates) => {
+            let message = format!("{} has several dates in its name ({})", file.display(), dates.join(", "));
+            Err(Error::invalid(message).suggest("at", Setting::Any("TIME"), "loads it by itself"))
+        }
         None => Err(Error::invalid(format_args!(
             "{} has no date such as 2024-01-31 or 20240131 in its name or its folder's",
             file.display()

@@ -14,7 +14,7 @@ enum Rest {
 
 #[derive(Debug, Clone)]
 pub(crate) struct GivenRows {
-    pub(super) schema: SchemaRef,
+    pub(crate) schema: SchemaRef,
     rest: Arc<Mutex<Rest>>,
 }
 
@@ -30,7 +30,7 @@ impl GivenRows {
         Ok(())
     }
 
-    pub(super) fn read(&self) -> Result<Batches> {
+    pub(crate) fn read(&self) -> Result<Batches> {
         match &mut *self.rest.lock().unwrap_or_else(PoisonError::into_inner) {
             Rest::Unread(rows) => rows.take().ok_or_else(|| Error::invalid("these rows have been loaded once already")),
             Rest::Kept(all) => Ok(Batches::new(self.schema.clone(), all.clone().into_iter().map(Ok))),

@@ -1,15 +1,21 @@
+//! A write whose rows come from files: it finds or creates the table, and makes one commit, or one for each date.
+
+mod rejects;
+pub mod request;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lalian::internal::{find_name, quoted};
 use lalian::{
-    Batches, ColumnType, Commit, Error, ErrorKind, ImportOptions, Operation, Options, Result, Table, TableSchema,
-    TableSpec, WriteOptions,
+    Batches, ColumnType, Commit, Error, ErrorKind, ImportOptions, Operation, Options, Result, Setting, Table,
+    TableSchema, TableSpec, WriteOptions,
 };
 
-use crate::dated::by_date;
-use crate::decode::{Doubt, GivenRows, Input, ReadOptions, Target, expand_folders};
-use crate::rejects::Rejects;
+use self::rejects::Rejects;
+use crate::decode::{Doubt, Input, ReadOptions, Target};
+use crate::output::check_target;
+use crate::source::{GivenRows, by_date, expand_folders};
 
 /// The rows of a [`Load`]: any collection of paths, or [`Data::rows`].
 ///
@@ -51,16 +57,23 @@ pub struct Load {
     rejects: Option<PathBuf>,
 }
 
+/// One commit of a load.
+struct Step {
+    input: Input,
+    write: WriteOptions,
+    /// If it has one, the commit records a digest of the files too.
+    label: Option<String>,
+}
+
 impl Load {
     fn new(operation: Operation, data: impl Into<Data>) -> Self {
-        let (spec, options, read, write) = Default::default();
         Self {
             operation,
             data: data.into(),
-            spec,
-            options,
-            read,
-            write,
+            spec: TableSpec::new(),
+            options: Options::new(),
+            read: ReadOptions::new(),
+            write: WriteOptions::new(),
             label: None,
             at_from_name: false,
             evolves: false,
@@ -84,6 +97,11 @@ impl Load {
         Self::new(Operation::Delete, data)
     }
 
+    /// See [`Table::purge_keys`].
+    pub fn purge(data: impl Into<Data>) -> Self {
+        Self::new(Operation::Purge, data)
+    }
+
     /// See [`Table::import`].
     pub fn import(data: impl Into<Data>, options: ImportOptions) -> Self {
         Self { import: Some(options), ..Self::new(Operation::Import, data) }
@@ -93,6 +111,11 @@ impl Load {
     pub fn evolve(mut self, evolves: bool) -> Self {
         self.evolves = evolves;
         self
+    }
+
+    /// Whether [`Load::evolve`] is set.
+    pub fn evolves(&self) -> bool {
+        self.evolves
     }
 
     /// The table to create, whose other columns and types are inferred. An existing table must not contradict it.
@@ -113,6 +136,12 @@ impl Load {
         self
     }
 
+    /// See [`ReadOptions::on_notice`]. It must follow [`Load::read`].
+    pub fn on_notice(mut self, tell: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.read = self.read.on_notice(tell);
+        self
+    }
+
     /// How to commit.
     pub fn write(mut self, options: WriteOptions) -> Self {
         self.write = options;
@@ -120,14 +149,14 @@ impl Load {
     }
 
     /// Labels the commit, and records a digest of the files, so that the same label with other bytes is refused.
-    /// Arrow rows have no digest, so a repeated label skips them whatever they are.
+    /// Arrow rows are compared as [`WriteOptions::label`] says.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into());
         self
     }
 
     /// Makes one commit for each date in the files' names, oldest first, at that date and labelled with it.
-    /// So running it again loads only the new dates.
+    /// So running it again loads only the new dates. A dry run applies each date to the one before.
     pub fn at_from_name(mut self, at_from_name: bool) -> Self {
         self.at_from_name = at_from_name;
         self
@@ -137,7 +166,7 @@ impl Load {
     /// See [`WriteOptions::on_reject`].
     ///
     /// The file is CSV, or TSV or JSON lines by its extension, with the columns `file`, `line`, `reason` and `row`.
-    /// It is written if anything is committed, or in a dry run would be, even if it has no rows.
+    /// Each commit adds its rows to it, and makes it if need be. A dry run leaves it alone.
     pub fn rejects(mut self, path: impl Into<PathBuf>) -> Self {
         self.rejects = Some(path.into());
         self
@@ -149,42 +178,88 @@ impl Load {
         if self.read.has_events() && self.operation != Operation::Upsert {
             return Err(Error::invalid(format_args!("change events go to an upsert, not to a {}", self.operation)));
         }
-        let files = if self.data.rows.is_some() { Vec::new() } else { expand_folders(&self.data.paths)? };
-        let input = |files: &[PathBuf]| Input::open(files, &self.read, &self.options);
-        let commits: Vec<(Input, WriteOptions, Option<String>)> = match &self.data.rows {
-            Some(_) if self.at_from_name => return Err(Error::invalid("only files have names to take dates from")),
-            Some(rows) => {
-                self.evolves.then(|| rows.keep()).transpose()?;
-                let write = self.label.iter().fold(self.write.clone(), WriteOptions::label);
-                vec![(Input::of_rows(rows, &self.read, &self.options), write, None)]
-            }
-            None if !self.at_from_name => vec![(input(&files)?, self.write.clone(), self.label.clone())],
-            None => {
-                let dated = |(date, files): (String, Vec<PathBuf>)| {
-                    Ok((input(&files)?, self.write.clone().at(&date), Some(date)))
-                };
-                by_date(&files)?.into_iter().map(dated).collect::<Result<_>>()?
-            }
-        };
-        let rejects = self.rejects.as_ref().map(|path| Rejects::create(path, &files).map(Arc::new)).transpose()?;
-        let table = self.open_or_create(path.as_ref(), &commits.iter().map(|commit| &commit.0).collect::<Vec<_>>())?;
-        let outcome = commits.into_iter().try_for_each(|(input, mut write, label)| {
-            if let Some(label) = label {
-                write = write.label(label).digest(input.digest()?);
-            }
-            if let Some(rejects) = rejects.clone() {
-                write = write.on_reject(move |row| rejects.add(row));
-            }
-            let commit = self.commit(&table, &input, &write).map_err(|error| match error.kind() {
-                ErrorKind::OutOfOrder | ErrorKind::TooManyDeletes | ErrorKind::TooManyChanges => {
-                    error.at(input.describe())
+        let path = path.as_ref();
+        let steps = self.steps()?;
+        let rejects = self.open_rejects(path)?;
+        let is_dry = self.write.is_dry_run();
+        let inputs: Vec<&Input> = steps.iter().map(|step| &step.input).collect();
+        let table = self.open_or_create(path, &inputs, &self.options.clone().rehearsal(is_dry))?;
+        for step in steps {
+            let commit = self.run_step(&table, step, rejects.as_ref())?;
+            let kept = match &rejects {
+                Some(rejects) if !is_dry && !commit.skipped() => rejects.keep(),
+                Some(rejects) => {
+                    rejects.discard();
+                    Ok(())
                 }
-                _ => error,
-            })?;
-            let kept = rejects.iter().filter(|_| !commit.skipped()).try_for_each(|rejects| rejects.keep());
-            report(&commit, &table).and(kept)
-        });
-        outcome.and(rejects.map_or(Ok(()), |rejects| rejects.drop_unkept())).map(|()| table)
+                None => Ok(()),
+            };
+            // The commit has landed, so it is reported even if its rejects could not be kept.
+            report(&commit, &table).and(kept)?;
+        }
+        if !is_dry {
+            return Ok(table);
+        }
+        // The caller gets the table as it really is, and not the copy that the dry run changed.
+        match self.options.open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(table),
+            opened => opened,
+        }
+    }
+
+    fn steps(&self) -> Result<Vec<Step>> {
+        if let Some(rows) = &self.data.rows {
+            if self.at_from_name {
+                return Err(Error::invalid("only files have names to take dates from"));
+            }
+            if self.evolves {
+                // They are read once for the types that they need, and again to be loaded.
+                rows.keep()?;
+            }
+            let write = self.label.iter().fold(self.write.clone(), WriteOptions::label);
+            return Ok(vec![Step { input: Input::of_rows(rows, &self.read, &self.options), write, label: None }]);
+        }
+        let files = expand_folders(&self.data.paths)?;
+        let open = |files: &[PathBuf]| Input::open(files, &self.read, &self.options);
+        if !self.at_from_name {
+            return Ok(vec![Step { input: open(&files)?, write: self.write.clone(), label: self.label.clone() }]);
+        }
+        let dates = by_date(&files)?;
+        let count = dates.len();
+        let step = |(number, (date, files)): (usize, (String, Vec<PathBuf>))| {
+            // A dry run has a private copy of the table. Each date but the last commits there, for the next to build on.
+            let write = self.write.clone().at(&date).dry_run(self.write.is_dry_run() && number + 1 == count);
+            Ok(Step { input: open(&files)?, write, label: Some(date) })
+        };
+        dates.into_iter().enumerate().map(step).collect()
+    }
+
+    fn open_rejects(&self, table: &Path) -> Result<Option<Arc<Rejects>>> {
+        let Some(path) = &self.rejects else { return Ok(None) };
+        // The table may not be there yet.
+        let inputs: Vec<&Path> = self.data.paths.iter().map(PathBuf::as_path).chain([table]).collect();
+        check_target(path, &inputs)?;
+        Ok(Some(Arc::new(Rejects::open(path)?)))
+    }
+
+    fn run_step(&self, table: &Table, step: Step, rejects: Option<&Arc<Rejects>>) -> Result<Commit> {
+        let Step { input, mut write, label } = step;
+        if let Some(label) = label {
+            write = write.label(label).digest(input.digest()?);
+        }
+        if let Some(rejects) = rejects.cloned() {
+            write = write.on_reject(move |row| rejects.add(row));
+        }
+        // These refusals are of the input as a whole, and so do not name it yet.
+        self.commit(table, &input, &write).map_err(|error| match error.kind() {
+            ErrorKind::OutOfOrder | ErrorKind::TooManyDeletes | ErrorKind::TooManyChanges => error.at(input.describe()),
+            ErrorKind::TooManyRejects => {
+                let first = rejects.and_then(|rejects| rejects.first_reason()).unwrap_or_default();
+                let message = format_args!("{}: {error}, the first at {first}", input.describe());
+                error.remedies().iter().cloned().fold(Error::new(error.kind(), message), Error::with_remedy)
+            }
+            _ => error,
+        })
     }
 
     /// Most files are spelled plainly, so the pass that finds another spelling is made only once there is a doubt.
@@ -230,6 +305,7 @@ impl Load {
             (_, Some(import)) => table.import(input.rows(target), import, &write),
             (Operation::Sync, _) => table.sync(input.rows(target), &write),
             (Operation::Delete, _) => table.delete(input.rows(target), &write),
+            (Operation::Purge, _) => table.purge_keys(input.rows(target), &write),
             // An event may leave a value unsent.
             _ if self.read.has_events() => table.upsert(input.rows(target), &write.partial(true)),
             _ => table.upsert(input.rows(target), &write),
@@ -251,27 +327,25 @@ impl Load {
         Ok(found)
     }
 
-    fn open_or_create(&self, path: &Path, inputs: &[&Input]) -> Result<Table> {
-        let table = match self.options.open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound && self.operation != Operation::Delete => {
+    fn open_or_create(&self, path: &Path, inputs: &[&Input], options: &Options) -> Result<Table> {
+        let may_create = !matches!(self.operation, Operation::Delete | Operation::Purge);
+        let table = match options.open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && may_create => {
                 if self.spec.key_columns().is_empty() {
-                    let message = format_args!("{error}: to create it, name its key columns with --key");
-                    return Err(Error::new(ErrorKind::NotFound, message));
+                    return Err(error.suggest("key", Setting::Any("COLS"), "names its key columns, and creates it"));
                 }
                 let spec =
                     self.spec.clone().with_found_columns(self.stored_columns(Input::infer(inputs, &self.spec)?)?);
-                let name_the_files =
-                    |error: Error| inputs.iter().take(1).fold(error, |error, input| error.at(input.describe()));
-                match self.options.create_on_write(path, &spec) {
+                match options.create_on_write(path, &spec) {
                     // Another process was quicker.
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists => self.options.open(path)?,
-                    created => {
-                        return created.map_err(|e| if e.kind() == ErrorKind::Invalid { name_the_files(e) } else { e });
-                    }
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => options.open(path)?,
+                    Err(error) if error.kind() == ErrorKind::Invalid => return Err(error.at(inputs[0].describe())),
+                    created => return created,
                 }
             }
             opened => opened?,
         };
-        self.spec.confirm(&table.schema()?).map(|()| table)
+        self.spec.confirm(&table.schema()?)?;
+        Ok(table)
     }
 }

@@ -1,6 +1,7 @@
 //! The files that a list of paths stands for.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,8 +13,12 @@ const TABLE_MARKS: [(&str, &str); 3] = [("_delta_log", "Delta Lake"), (".hoodie"
 /// How the names of files end while they are copied or downloaded.
 const UNFINISHED: [&str; 6] = [".tmp", ".part", ".partial", ".filepart", ".crdownload", "._COPYING_"];
 
-/// Replaces each folder by the files under it, in order of name. As in Hive and Spark, names that start with `.` or
-/// `_` are not data, and nor are Excel's locks, which start with `~`.
+/// As in Hive and Spark, names that start with `.` or `_` are not data, and nor are Excel's locks, which start with `~`.
+pub(crate) fn is_passed_over(name: &OsStr) -> bool {
+    matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_' | b'~'))
+}
+
+/// Replaces each folder by the files under it, in order of name.
 pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     fn walk(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
         if !path.is_dir() {
@@ -30,7 +35,7 @@ pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
                 path.display()
             )));
         }
-        names.retain(|name| !matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_' | b'~')));
+        names.retain(|name| !is_passed_over(name));
         names.sort();
         if let Some(name) = names.iter().find(|name| UNFINISHED.iter().any(|end| name.to_string_lossy().ends_with(end)))
         {
@@ -53,7 +58,7 @@ pub(crate) fn expand_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 /// The names in folders such as `country=US`, where Hive keeps a column that its files lack, if their values differ.
-pub(super) fn partition_columns(files: &[PathBuf]) -> BTreeSet<&str> {
+pub(crate) fn partition_columns(files: &[PathBuf]) -> BTreeSet<&str> {
     let folders = files.iter().filter_map(|file| file.parent()).flatten();
     let pairs: Vec<_> =
         folders.filter_map(|name| name.to_str()?.split_once('=')).collect::<BTreeSet<_>>().into_iter().collect();

@@ -62,6 +62,8 @@ fn to_batch(commits: &[Commit], timezone: &str) -> Result<RecordBatch> {
         ("duplicates", count(|commit| Some(commit.duplicates()))),
         ("late", count(Commit::late)),
         ("rejected", count(|commit| Some(commit.rejected()))),
+        ("purged", count(|commit| Some(commit.purged()))),
+        ("unmatched", count(|commit| Some(commit.unmatched()))),
         ("warnings", count(|commit| Some(commit.warnings()))),
         ("failed_checks", text(|commit| json_object(commit.failed_checks()))),
         ("meta", text(|commit| json_object(commit.meta()))),

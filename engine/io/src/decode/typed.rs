@@ -7,7 +7,8 @@ use arrow_schema::{Field, Schema, SchemaRef};
 use lalian::internal::{find_name, no_such_column, parallel_map};
 use lalian::{Batches, ColumnType, JoinOptions, Options, Result, Snapshot, TableSpec};
 
-use crate::decode::{Doubt, Input, ReadOptions, Target, expand_folders};
+use super::{Doubt, Input, ReadOptions, Target};
+use crate::source::expand_folders;
 
 /// A file, or a folder of them, with the types that a first load would give it. It can be read again and again.
 #[derive(Clone)]
@@ -21,6 +22,16 @@ impl TypedFile {
     /// Infers the types, which takes a pass over a file of text. Instants are given in UTC.
     pub fn open(path: impl AsRef<Path>, read: &ReadOptions) -> Result<Self> {
         Self::open_as(path.as_ref(), read, &TableSpec::new(), "UTC", |_| ())
+    }
+
+    /// The same, but a column that `types` has too is read as that type, so that `007` stays text where text is wanted.
+    pub fn open_with_types(
+        path: impl AsRef<Path>,
+        read: &ReadOptions,
+        types: &TableSpec,
+        timezone: &str,
+    ) -> Result<Self> {
+        Self::open_as(path.as_ref(), read, types, timezone, |_| ())
     }
 
     fn open_as(

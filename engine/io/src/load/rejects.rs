@@ -1,0 +1,141 @@
+//! The file that holds the rows which loads set aside. It is only ever added to.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow_schema::{DataType, Field, Schema};
+use lalian::{Batches, Error, Rejection, Result};
+
+use crate::output::{Draft, JSON_TEXT};
+use crate::{Format, Output};
+
+const BATCH_ROWS: usize = 4096;
+
+pub(super) struct Rejects {
+    path: PathBuf,
+    format: Format,
+    /// The rows of the load that is under way. They reach the file only if it commits.
+    pending: Mutex<Pending>,
+}
+
+#[derive(Default)]
+struct Pending {
+    /// Those before `rows`, as text.
+    spool: Option<File>,
+    rows: Vec<Rejection>,
+    first_reason: Option<String>,
+    has_kept: bool,
+}
+
+impl Rejects {
+    /// Changes nothing, but fails now if the file could not be added to after a commit.
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let format = Format::of_path(path).unwrap_or(Format::Csv);
+        if !matches!(format, Format::Csv | Format::Tsv | Format::JsonLines) {
+            return Err(Error::invalid(format_args!("{}: rejects are written as csv, tsv or jsonl", path.display())));
+        }
+        let rejects = Self { path: path.to_owned(), format, pending: Mutex::default() };
+        if path.is_file() && !path.starts_with("/dev") {
+            rejects.check_holds_rejects()?;
+        } else if !path.exists() {
+            Draft::create(path)?;
+        }
+        Ok(rejects)
+    }
+
+    fn check_holds_rejects(&self) -> Result<()> {
+        let mut expected = Vec::new();
+        self.print(&[], true, &mut expected)?;
+        let expected = if self.format == Format::JsonLines { b"{\"file\":" } else { expected.trim_ascii_end() };
+        let mut start = Vec::new();
+        let file = File::options().read(true).append(true).open(&self.path);
+        file.and_then(|file| file.take(expected.len() as u64).read_to_end(&mut start))
+            .map_err(|cause| self.failed(&cause))?;
+        if start.is_empty() || start == expected {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
+            "{} holds something other than rejects, and cannot be added to",
+            self.path.display()
+        )))
+    }
+
+    fn failed(&self, cause: &io::Error) -> Error {
+        Error::io("write", &self.path, cause)
+    }
+
+    fn pending(&self) -> MutexGuard<'_, Pending> {
+        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn print(&self, rows: &[Rejection], with_header: bool, out: impl Write + Send) -> Result<()> {
+        let cells = |own: &Rejection| serde_json::Value::from_iter(own.cells.iter().cloned()).to_string();
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(rows.iter().map(|own| own.source.as_deref()).collect::<StringArray>()),
+            Arc::new(Int64Array::from_iter_values(rows.iter().map(|own| own.line as i64))),
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|own| &own.reason))),
+            Arc::new(StringArray::from_iter_values(rows.iter().map(cells))),
+        ];
+        let text = |name| Field::new(name, DataType::Utf8, true);
+        let json = HashMap::from([(JSON_TEXT.0.into(), JSON_TEXT.1.into())]);
+        let fields = vec![
+            text("file"),
+            Field::new("line", DataType::Int64, false),
+            text("reason"),
+            text("row").with_metadata(json),
+        ];
+        let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?;
+        let output = Output::new(self.format).header(with_header);
+        output.write(Batches::from(batch), out, &self.path.to_string_lossy()).map(drop)
+    }
+
+    pub(super) fn add(&self, rejection: &Rejection) -> Result<()> {
+        let mut pending = self.pending();
+        pending.first_reason.get_or_insert_with(|| format!("line {}: {}", rejection.line, rejection.reason));
+        pending.rows.push(rejection.clone());
+        if pending.rows.len() < BATCH_ROWS {
+            return Ok(());
+        }
+        let rows = std::mem::take(&mut pending.rows);
+        let spool = pending.spool.take().map_or_else(tempfile::tempfile, Ok).map_err(|cause| self.failed(&cause))?;
+        self.print(&rows, false, &*pending.spool.insert(spool))
+    }
+
+    /// Where the first row of this load that was set aside is, and why it was.
+    pub(super) fn first_reason(&self) -> Option<String> {
+        self.pending().first_reason.clone()
+    }
+
+    /// Forgets the rows so far.
+    pub(super) fn discard(&self) {
+        *self.pending() = Pending::default();
+    }
+
+    /// Adds the rows so far to the file, durably. Their load has committed, and a rerun would skip it.
+    pub(super) fn keep(&self) -> Result<()> {
+        let pending = std::mem::replace(&mut *self.pending(), Pending { has_kept: true, ..Pending::default() });
+        let failed = |cause: io::Error| self.failed(&cause);
+        let mut file = File::options().read(true).append(true).create(true).open(&self.path).map_err(failed)?;
+        let is_stream = !file.metadata().map_err(failed)?.is_file();
+        if !is_stream {
+            // Loads into several tables may share one file.
+            file.lock().map_err(failed)?;
+        }
+        let len = file.metadata().map_err(failed)?.len();
+        let mut last_byte = [b'\n'];
+        if len > 0 && file.read_exact_at(&mut last_byte, len - 1).is_ok() && last_byte != [b'\n'] {
+            file.write_all(b"\n").map_err(failed)?;
+        }
+        self.print(&[], len == 0 && !(is_stream && pending.has_kept), &file)?;
+        if let Some(mut spool) = pending.spool {
+            spool.rewind().and_then(|()| io::copy(&mut spool, &mut file)).map_err(failed)?;
+        }
+        self.print(&pending.rows, false, &file)?;
+        if is_stream { Ok(()) } else { file.sync_data().map_err(failed) }
+    }
+}

@@ -1,0 +1,389 @@
+//! A load, described as data.
+//!
+//! The command's flags and Python's keywords both fill these types, and so can any format that serde reads. So each
+//! option is declared, documented and validated here, once: its field is its name everywhere, and its comment is its help.
+//!
+//! ```
+//! use lalian_io::request::LoadRequest;
+//!
+//! let request: LoadRequest = serde_json::from_str(r#"{"key": "id", "evolve": true, "max_delete": 5}"#).unwrap();
+//! let load = request.sync(["exports"]);
+//! ```
+
+pub mod values;
+
+use std::path::PathBuf;
+
+use lalian::{ImportOptions, Mode, Options, TableSpec, WriteOptions};
+use serde::Deserialize;
+
+use self::values::{Delimiter, Percent, Seconds, Size, Types, one_or_many, optional_list, pairs, spelled};
+use crate::{Data, Format, Load, ReadOptions};
+
+/// Applies `set` to `builder` if the option was given.
+fn with<B, V>(builder: B, option: Option<V>, set: impl FnOnce(B, V) -> B) -> B {
+    match option {
+        Some(value) => set(builder, value),
+        None => builder,
+    }
+}
+
+/// The table to create. An existing table must not contradict it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Table options"))]
+#[non_exhaustive]
+pub struct TableSettings {
+    /// The columns that identify a row
+    #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLS", value_delimiter = ','))]
+    pub key: Vec<String>,
+    /// Column types, as 'id:int64,price:decimal(10,2)'. A load infers the rest
+    #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COL:TYPE,..."))]
+    pub types: Vec<Types>,
+    /// mow (merge-on-write), mor (merge-on-read) or cow (copy-on-write) [default: mow]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub mode: Option<Mode>,
+    /// The timestamp, date or integer column that says when each row took effect at its source
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COL"))]
+    pub sequence: Option<String>,
+    /// Columns whose changes alone open no version, such as a load timestamp
+    #[serde(deserialize_with = "optional_list")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLS", value_delimiter = ','))]
+    pub ignore: Option<Vec<String>>,
+    /// The zone of dates and times that name none, such as Asia/Shanghai [default: UTC]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME", allow_hyphen_values = true))]
+    pub timezone: Option<String>,
+    /// A rule for new rows: 'COL not null', 'COL not empty', 'COL OP VALUE', 'COL in A,B' or 'COL matches REGEX'.
+    /// One that starts with 'warn:' only counts. May be repeated
+    #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "RULE"))]
+    pub check: Vec<String>,
+}
+
+impl TableSettings {
+    /// The library's form of these.
+    pub fn spec(&self) -> TableSpec {
+        let mut spec = Types::spec(&self.types).key(&self.key);
+        spec = with(spec, self.mode, TableSpec::mode);
+        spec = with(spec, self.sequence.as_ref(), TableSpec::sequence);
+        spec = with(spec, self.ignore.as_ref(), TableSpec::ignore);
+        spec = with(spec, self.timezone.as_ref(), TableSpec::timezone);
+        self.check.iter().fold(spec, TableSpec::check)
+    }
+}
+
+/// How files are spelled, apart from NULL, which a read that also writes rows has one option for.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Input options"))]
+#[non_exhaustive]
+pub struct FormatSettings {
+    /// csv, tsv, json, xlsx, parquet or arrow; or the change events of debezium, canal or maxwell [default: detected]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FORMAT"))]
+    pub input_format: Option<Format>,
+    /// The character between cells, or 'tab' [default: detected]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
+    pub delimiter: Option<Delimiter>,
+    /// Such as utf-8, utf-16, gbk, windows-1251 or windows-1252 [default: detected]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
+    pub encoding: Option<String>,
+    /// The columns of a file that has no header. An empty name leaves a column out
+    #[serde(deserialize_with = "optional_list")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLS", value_delimiter = ','))]
+    pub names: Option<Vec<String>>,
+    /// The lines above the header, or with --names above the data [default: detected]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub skip_lines: Option<u64>,
+    /// The sheet of a workbook, by name or number [default: the one that has the key]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
+    pub sheet: Option<String>,
+    /// How dates are spelled, such as %d/%m/%Y [default: detected]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FORMAT"))]
+    pub date_format: Option<String>,
+    /// The decimal mark: 1,234.5 has a point, and 1.234,5 a comma [default: detected]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "MARK"))]
+    pub decimal: Option<DecimalMark>,
+    /// For change events: the tables at the source whose events to load [default: the only one]
+    #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAMES", value_delimiter = ','))]
+    pub source_tables: Vec<String>,
+}
+
+/// What stands between a number's whole part and its fraction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[expect(missing_docs, reason = "comments here would make the command's help a page longer")]
+pub enum DecimalMark {
+    Point,
+    Comma,
+}
+
+impl FormatSettings {
+    /// The library's form of these, with `null` as the text for NULL.
+    pub fn options(&self, null: Option<&String>) -> ReadOptions {
+        let mut options = ReadOptions::new().source_tables(&self.source_tables);
+        options = with(options, self.input_format, ReadOptions::format);
+        options = with(options, self.delimiter.map(|delimiter| delimiter.0), ReadOptions::delimiter);
+        options = with(options, self.encoding.as_ref(), ReadOptions::encoding);
+        options = with(options, self.names.as_ref(), ReadOptions::names);
+        options = with(options, self.skip_lines, ReadOptions::skip_lines);
+        options = with(options, self.sheet.as_ref(), ReadOptions::sheet);
+        options = with(options, self.date_format.as_ref(), ReadOptions::date_format);
+        options = with(options, self.decimal.map(|mark| mark == DecimalMark::Comma), ReadOptions::decimal_comma);
+        with(options, null, ReadOptions::null)
+    }
+}
+
+/// How to read files.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[non_exhaustive]
+pub struct InputSettings {
+    /// All but NULL.
+    #[serde(flatten)]
+    #[cfg_attr(feature = "clap", command(flatten))]
+    pub format: FormatSettings,
+    /// The only text that is NULL in CSV [default: the empty cell]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT", allow_hyphen_values = true))]
+    pub null: Option<String>,
+}
+
+impl InputSettings {
+    /// The library's form of these.
+    pub fn options(&self) -> ReadOptions {
+        self.format.options(self.null.as_ref())
+    }
+}
+
+/// How a write uses the machine.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[non_exhaustive]
+pub struct MachineSettings {
+    /// How long to wait for another writer [default: 60]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SECONDS"))]
+    pub wait: Option<Seconds>,
+    /// The memory to work within, beyond which a load spills to disk [default: 1GiB]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE"))]
+    pub memory: Option<Size>,
+}
+
+impl MachineSettings {
+    /// `options`, with these.
+    pub fn apply(&self, mut options: Options) -> Options {
+        options = with(options, self.wait.map(|seconds| seconds.0), Options::wait);
+        with(options, self.memory.map(|size| size.0), Options::memory_bytes)
+    }
+}
+
+/// What every commit takes.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(next_help_heading = "Commit options"))]
+#[non_exhaustive]
+pub struct CommitSettings {
+    /// When the write takes effect [default: now]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME"))]
+    pub at: Option<String>,
+    /// Name the work. If the log has this label, the same work is skipped and other work is refused
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT"))]
+    pub label: Option<String>,
+    /// Attach text to the commit, such as who=ana. May be repeated
+    #[serde(deserialize_with = "pairs")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "NAME=TEXT", value_parser = values::pair))]
+    pub meta: Vec<(String, String)>,
+    /// Report what would change, column by column, and commit nothing
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub dry_run: bool,
+    /// Set by the tasks of a job on a sharded table, which alone may load a shard.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    pub sharded_job: bool,
+}
+
+impl CommitSettings {
+    /// The library's form of these.
+    pub fn options(&self) -> WriteOptions {
+        let mut options = WriteOptions::new().dry_run(self.dry_run).sharded_job(self.sharded_job);
+        options = with(options, self.at.as_ref(), WriteOptions::at);
+        options = with(options, self.label.as_ref(), WriteOptions::label);
+        self.meta.iter().fold(options, |options, (name, text)| options.meta(name, text))
+    }
+}
+
+/// What both a sync and an upsert take.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[non_exhaustive]
+pub struct LoadSettings {
+    /// Load a series: one commit for each date in the files' or folders' names. Dates already loaded are skipped
+    #[cfg_attr(feature = "clap", arg(long, conflicts_with_all = ["at", "label"]))]
+    pub at_from_name: bool,
+    /// Add new columns, and widen integers, decimals and dates as the input needs
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub evolve: bool,
+    /// Make a column that the input lacks NULL
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub allow_missing: bool,
+    /// Add to this file the rows that fail a check or cannot be read, and load the rest
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"))]
+    pub rejects: Option<PathBuf>,
+    /// The share of the rows that may be set aside [default: not all, nor over half of them and over ten]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "PERCENT", requires = "rejects"))]
+    pub max_rejects: Option<Percent>,
+}
+
+/// What only a sync takes.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[non_exhaustive]
+pub struct SyncSettings {
+    /// The share of the current rows that a sync may delete [default: 20, or 50 under 500 rows]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "PERCENT"))]
+    pub max_delete: Option<Percent>,
+    /// The share of the current rows that a sync may update or delete [default: all]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "PERCENT"))]
+    pub max_change: Option<Percent>,
+}
+
+impl SyncSettings {
+    /// `options`, with these.
+    pub fn apply(&self, mut options: WriteOptions) -> WriteOptions {
+        options = with(options, self.max_delete.map(|share| share.0), WriteOptions::max_delete_percent);
+        with(options, self.max_change.map(|share| share.0), WriteOptions::max_change_percent)
+    }
+}
+
+/// What only an upsert takes.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[non_exhaustive]
+pub struct UpsertSettings {
+    /// Keep the stored value of each column, or JSON field, that the input lacks
+    #[cfg_attr(feature = "clap", arg(long, conflicts_with = "allow_missing"))]
+    pub partial: bool,
+    /// A column that is not stored, in which d, delete, true or 1 deletes the row's key
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COL"))]
+    pub op_column: Option<String>,
+}
+
+/// What only an import takes.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[non_exhaustive]
+pub struct ImportSettings {
+    /// The column that says from when each row was valid
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COL"))]
+    pub valid_from: String,
+    /// The column that says until when. NULL is open
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COL"))]
+    pub valid_to: String,
+    /// An end at or after this, such as 9999-12-31, is open too
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME"))]
+    pub open_end: Option<String>,
+    /// Each end is the last day or second within its interval, not the first after it
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub end_inclusive: bool,
+    /// Columns to leave out, such as another tool's flags and ids
+    #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "COLS", value_delimiter = ','))]
+    pub exclude: Vec<String>,
+}
+
+/// What only a purge takes.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+#[non_exhaustive]
+pub struct PurgeSettings {
+    /// Keep the keys out for good. By default only rows that are no later than the table has reached are passed over
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub block: bool,
+}
+
+/// Every option of a load. Each operation uses the groups that apply to it.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[expect(missing_docs, reason = "each field is described by its type")]
+pub struct LoadRequest {
+    #[serde(flatten)]
+    pub table: TableSettings,
+    #[serde(flatten)]
+    pub input: InputSettings,
+    #[serde(flatten)]
+    pub commit: CommitSettings,
+    #[serde(flatten)]
+    pub machine: MachineSettings,
+    #[serde(flatten)]
+    pub load: LoadSettings,
+    #[serde(flatten)]
+    pub sync: SyncSettings,
+    #[serde(flatten)]
+    pub upsert: UpsertSettings,
+    #[serde(flatten)]
+    pub import: ImportSettings,
+    #[serde(flatten)]
+    pub purge: PurgeSettings,
+}
+
+impl LoadRequest {
+    /// The sync of `data` that this describes.
+    pub fn sync(&self, data: impl Into<Data>) -> Load {
+        let mut load = self.fill(Load::sync(data));
+        load.write = self.sync.apply(load.write);
+        load
+    }
+
+    /// The upsert.
+    pub fn upsert(&self, data: impl Into<Data>) -> Load {
+        let mut load = self.fill(Load::upsert(data));
+        load.write = load.write.partial(self.upsert.partial);
+        load.read = with(load.read, self.upsert.op_column.as_ref(), ReadOptions::op_column);
+        load
+    }
+
+    /// The delete.
+    pub fn delete(&self, data: impl Into<Data>) -> Load {
+        self.fill(Load::delete(data))
+    }
+
+    /// The purge.
+    pub fn purge(&self, data: impl Into<Data>) -> Load {
+        let mut load = self.fill(Load::purge(data));
+        load.write = load.write.block(self.purge.block);
+        load
+    }
+
+    /// The import.
+    pub fn import(&self, data: impl Into<Data>) -> Load {
+        let ImportSettings { valid_from, valid_to, open_end, end_inclusive, exclude } = &self.import;
+        let options = ImportOptions::new(valid_from, valid_to).end_inclusive(*end_inclusive).exclude(exclude);
+        self.fill(Load::import(data, with(options, open_end.as_ref(), ImportOptions::open_end)))
+    }
+
+    fn fill(&self, mut load: Load) -> Load {
+        let LoadSettings { at_from_name, evolve, allow_missing, rejects, max_rejects } = &self.load;
+        let mut write = self.commit.options().allow_missing(*allow_missing);
+        write = with(write, max_rejects.map(|share| share.0), WriteOptions::max_rejects_percent);
+        load = load.spec(self.table.spec()).read(self.input.options()).write(write);
+        load = load.options(self.machine.apply(Options::new())).at_from_name(*at_from_name).evolve(*evolve);
+        load = with(load, rejects.as_ref(), Load::rejects);
+        with(load, self.commit.label.as_ref(), Load::label)
+    }
+}

@@ -1,0 +1,167 @@
+//! The values of options. Each is read from the text of a flag, and through serde from text or a plain value.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use lalian::{ColumnType, TableSpec};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+type Parsed<T> = Result<T, String>;
+
+/// Text or a number, read as its flag would be.
+pub(super) fn spelled<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(given: D) -> Result<Option<T>, D::Error> {
+    let text = match Value::deserialize(given)? {
+        Value::Null => return Ok(None),
+        Value::String(text) => text,
+        Value::Number(number) => number.to_string(),
+        _ => return Err(Error::custom("it is a text or a number")),
+    };
+    text.parse().map(Some).map_err(Error::custom)
+}
+
+pub(super) fn one_or_many<'de, D: Deserializer<'de>, T: DeserializeOwned>(given: D) -> Result<Vec<T>, D::Error> {
+    let items = match Value::deserialize(given)? {
+        Value::Array(items) => items,
+        one => vec![one],
+    };
+    items.into_iter().map(|item| serde_json::from_value(item).map_err(Error::custom)).collect()
+}
+
+pub(super) fn optional_list<'de, D: Deserializer<'de>>(given: D) -> Result<Option<Vec<String>>, D::Error> {
+    one_or_many(given).map(Some)
+}
+
+pub(super) fn pairs<'de, D: Deserializer<'de>>(given: D) -> Result<Vec<(String, String)>, D::Error> {
+    let pair = |(name, text)| Ok((name, serde_json::from_value(text).map_err(Error::custom)?));
+    Map::deserialize(given)?.into_iter().map(pair).collect()
+}
+
+/// `NAME=TEXT`.
+pub fn pair(text: &str) -> Parsed<(String, String)> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or_else(|| "it needs a =".into())
+}
+
+/// Columns and their types: `NAME:TYPE,...`, or through serde a map from name to type.
+#[derive(Debug, Clone)]
+pub struct Types(pub Vec<(String, ColumnType)>);
+
+impl Types {
+    /// A table with the columns of `all`.
+    pub fn spec(all: &[Self]) -> TableSpec {
+        all.iter().flat_map(|types| &types.0).fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty.clone()))
+    }
+}
+
+impl FromStr for Types {
+    type Err = String;
+
+    /// A name may hold a colon, and a type may hold both colons and commas.
+    fn from_str(mut rest: &str) -> Parsed<Self> {
+        let has_open_bracket = |item: &str| {
+            item.split_once(':').is_some_and(|(_, ty)| ty.matches(['(', '<']).count() > ty.matches([')', '>']).count())
+        };
+        let mut columns = Vec::new();
+        while !rest.trim().is_empty() {
+            let mut commas = rest.match_indices(',').map(|(at, _)| at);
+            let end = commas.find(|&end| !has_open_bracket(&rest[..end])).unwrap_or(rest.len());
+            columns.push(typed_column(&rest[..end])?);
+            rest = rest.get(end + 1..).unwrap_or_default();
+        }
+        Ok(Self(columns))
+    }
+}
+
+impl<'de> Deserialize<'de> for Types {
+    fn deserialize<D: Deserializer<'de>>(given: D) -> Result<Self, D::Error> {
+        let typed = |(name, ty): (String, String)| Ok((name, ty.parse().map_err(Error::custom)?));
+        match Value::deserialize(given)? {
+            Value::String(text) => text.parse().map_err(Error::custom),
+            map => pairs(map).map_err(Error::custom)?.into_iter().map(typed).collect::<Result<_, _>>().map(Self),
+        }
+    }
+}
+
+/// `NAME:TYPE`.
+pub fn typed_column(text: &str) -> Parsed<(String, ColumnType)> {
+    let mut readings =
+        text.match_indices(':').map(|(at, _)| text[at + 1..].parse().map(|ty| (text[..at].trim().to_owned(), ty)));
+    let first = readings.next().ok_or_else(|| format!("{text:?} is not COL:TYPE"))?;
+    first.or_else(|error| readings.find_map(Result::ok).ok_or(error))
+}
+
+/// A share from 0 to 100, with or without `%`.
+#[derive(Debug, Clone, Copy)]
+pub struct Percent(pub f64);
+
+impl FromStr for Percent {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = text.trim_end_matches('%').parse().ok();
+        number.filter(|percent| (0.0..=100.0).contains(percent)).map(Self).ok_or("it is a number from 0 to 100")
+    }
+}
+
+/// A number of seconds.
+#[derive(Debug, Clone, Copy)]
+pub struct Seconds(pub Duration);
+
+impl FromStr for Seconds {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        duration.map(Self).ok_or("it is a number of seconds")
+    }
+}
+
+/// Bytes of memory: `512MB` or `4GiB`, where both units count in powers of 1024, or through serde a plain number.
+#[derive(Debug, Clone, Copy)]
+pub struct Size(pub usize);
+
+const LEAST_MEMORY_BYTES: usize = 1 << 20;
+
+impl FromStr for Size {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+        let unit = unit.to_ascii_lowercase();
+        let unit = unit.trim_end_matches('b').trim_end_matches('i');
+        let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit);
+        let bytes =
+            number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32));
+        // Less is more likely a unit that was left out.
+        let bytes = bytes.map(|bytes| bytes as usize).filter(|&bytes| bytes >= LEAST_MEMORY_BYTES);
+        bytes.map(Self).ok_or("it is a size of 1MB or more, such as 512MB or 4GB")
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(given: D) -> Result<Self, D::Error> {
+        match Value::deserialize(given)? {
+            Value::String(text) => text.parse().map_err(Error::custom),
+            number => Ok(Self(usize::deserialize(number).map_err(Error::custom)?.max(LEAST_MEMORY_BYTES))),
+        }
+    }
+}
+
+/// The character between cells.
+#[derive(Debug, Clone, Copy)]
+pub struct Delimiter(pub u8);
+
+impl FromStr for Delimiter {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.as_bytes() {
+            b"tab" | b"\\t" => Ok(Self(b'\t')),
+            b"\\001" | b"\\x01" | b"^A" => Ok(Self(1)),
+            &[byte] if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(Self(byte)),
+            _ => Err("it is one ASCII character other than a quote, or 'tab'"),
+        }
+    }
+}

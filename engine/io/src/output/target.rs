@@ -1,0 +1,40 @@
+//! Keeps output away from what the work needs.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use lalian::{Error, Result};
+
+use crate::source::is_passed_over;
+
+/// Where `path` leads, even if its last parts are yet to be made.
+fn resolved(path: &Path) -> PathBuf {
+    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let resolve = |existing: &Path| Some(existing.canonicalize().ok()?.join(absolute.strip_prefix(existing).ok()?));
+    absolute.ancestors().find_map(resolve).unwrap_or_else(|| absolute.clone())
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    identity(a).is_some_and(|own| Some(own) == identity(b))
+}
+
+/// Refuses an output that lies in a table's folder, or is one of `inputs`, or would be found in a folder among them.
+pub fn check_target(path: &Path, inputs: &[&Path]) -> Result<()> {
+    let target = resolved(path);
+    let refuse = |fault: String| Err(Error::invalid(format_args!("cannot write {}: {fault}", path.display())));
+    let holds_table = |folder: &&Path| lalian::is_table(folder) || folder.join("shards.json").is_file();
+    if let Some(table) = target.ancestors().find(holds_table) {
+        return refuse(format!("{} is the folder of a table", table.display()));
+    }
+    for &input in inputs {
+        if is_same_file(if input == Path::new("-") { Path::new("/dev/stdin") } else { input }, path) {
+            return refuse("it is an input too".into());
+        }
+        if target.strip_prefix(resolved(input)).is_ok_and(|inner| !inner.iter().any(is_passed_over)) {
+            return refuse(format!("it would be taken for a part of {}", input.display()));
+        }
+    }
+    Ok(())
+}

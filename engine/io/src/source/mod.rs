@@ -1,0 +1,9 @@
+//! Where input comes from: the files that paths stand for, the dates in their names, and rows that a program gives.
+
+mod dated;
+mod folders;
+mod stream;
+
+pub(crate) use self::dated::by_date;
+pub(crate) use self::folders::{expand_folders, is_passed_over, partition_columns};
+pub(crate) use self::stream::GivenRows;
