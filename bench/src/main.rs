@@ -2,6 +2,7 @@
 
 mod aging;
 mod command;
+mod growth;
 mod interfaces;
 #[cfg(feature = "key-value")]
 mod key_value;
@@ -27,6 +28,8 @@ enum Benchmark {
     Modes(modes::Args),
     /// A table whose history is ten times its size against a fresh one, and 2,000 small loads
     Aging(aging::Args),
+    /// Time and heap for ten times the input, and for small files that stand for gigabytes
+    Growth(growth::Args),
     /// A point-in-time join beside DuckDB's ASOF JOIN, and upserts to a sequence table beside a plain one
     Pipelines(pipelines::Args),
     /// Python beside the library, SQL beside DuckDB, and publishing to Delta beside an export
@@ -44,6 +47,7 @@ fn main() -> std::process::ExitCode {
         Benchmark::Tables(args) => tables::run(&args),
         Benchmark::Modes(args) => modes::run(&args),
         Benchmark::Aging(args) => aging::run(&args),
+        Benchmark::Growth(args) => growth::run(&args),
         Benchmark::Pipelines(args) => pipelines::run(&args),
         Benchmark::Interfaces(args) => interfaces::run(&args),
         #[cfg(feature = "key-value")]
