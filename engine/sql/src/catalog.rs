@@ -1,8 +1,8 @@
 //! What the names in a script stand for: tables, files, and the functions that read the past.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
@@ -11,7 +11,8 @@ use datafusion::datasource::file_format::options::ParquetReadOptions;
 use datafusion::logical_expr::Expr;
 use datafusion::prelude::SessionContext;
 use lalian::internal::{find_name, quoted};
-use lalian::{Error, ErrorKind, Options, Result, Table, Value};
+use lalian::{ColumnType, Error, ErrorKind, Options, Result, Table, TableSpec, Value};
+use lalian_io::internal::{check_target, digest_of};
 use lalian_io::{Format, ReadOptions, TypedFile};
 
 use crate::provider::{Present, Provider, Source, now};
@@ -35,6 +36,27 @@ pub(crate) struct Catalog {
     open: Mutex<HashMap<PathBuf, (Table, Present)>>,
     /// The names that it has made known to the session. Any others there are the script's own.
     registered: Mutex<HashSet<String>>,
+    files: Mutex<Files>,
+    /// Where the rows of a query go, which no step may read.
+    output: Option<PathBuf>,
+}
+
+#[derive(Debug, Default)]
+struct Files {
+    /// Those that the script has read so far.
+    paths: BTreeSet<PathBuf>,
+    /// The names under which the session knows some. Each step reads them anew, with the types that it wants.
+    names: Vec<TableReference>,
+    wanted: WantedTypes,
+}
+
+/// The types to read a file's columns as, because they go to a table's columns. Inference would make `1.10` a number.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct WantedTypes {
+    pub(crate) by_name: Vec<(String, ColumnType)>,
+    /// For a file that has this many columns.
+    pub(crate) in_order: Vec<ColumnType>,
+    pub(crate) timezone: Option<String>,
 }
 
 impl Catalog {
@@ -43,8 +65,17 @@ impl Catalog {
         paths: Vec<(String, PathBuf)>,
         options: Options,
         read: ReadOptions,
+        output: Option<PathBuf>,
     ) -> Arc<Self> {
-        let catalog = Arc::new(Self { paths, options, read, open: Mutex::default(), registered: Mutex::default() });
+        let catalog = Arc::new(Self {
+            paths,
+            options,
+            read,
+            open: Mutex::default(),
+            registered: Mutex::default(),
+            files: Mutex::default(),
+            output,
+        });
         for (name, parameters) in FUNCTIONS {
             session.register_udtf(name, Arc::new(Function { name, parameters, catalog: catalog.clone() }));
         }
@@ -54,6 +85,10 @@ impl Catalog {
     /// A name that was not given a path is one itself.
     fn path_of<'a>(&'a self, name: &'a str) -> &'a Path {
         find_name(self.paths.iter().map(|known| &*known.0), name).map_or(Path::new(name), |place| &self.paths[place].1)
+    }
+
+    pub(crate) fn is_named_or_table(&self, name: &str) -> bool {
+        self.path_of(name) != Path::new(name) || lalian::is_table(name)
     }
 
     pub(crate) fn table(&self, name: &str) -> Result<(Table, Present)> {
@@ -76,8 +111,43 @@ impl Catalog {
         self.registered.lock().unwrap_or_else(PoisonError::into_inner).remove(name.table());
     }
 
+    fn files(&self) -> MutexGuard<'_, Files> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open_file(&self, path: &Path) -> Result<TypedFile> {
+        if let Some(output) = &self.output {
+            check_target(output, &[path])?;
+        }
+        let WantedTypes { mut by_name, in_order, timezone } = self.files().wanted.clone();
+        if !in_order.is_empty() {
+            let schema = TypedFile::open(path, &self.read)?.schema();
+            if schema.fields().len() == in_order.len() {
+                by_name = schema.fields().iter().map(|field| field.name().clone()).zip(in_order).collect();
+            }
+        }
+        // Parquet and Arrow files keep their own types.
+        by_name.retain(|_| !matches!(Format::of_path(path), Some(Format::Parquet | Format::Arrow)));
+        let types = by_name.into_iter().fold(TableSpec::new(), |spec, (name, ty)| spec.column(name, ty));
+        let file = TypedFile::open_with_types(path, &self.read, &types, timezone.as_deref().unwrap_or("UTC"))?;
+        self.files().paths.insert(path.to_owned());
+        Ok(file)
+    }
+
+    /// A digest of the files that the script has read so far. A pipe cannot be read again, and is left out.
+    pub(crate) fn digest_of_files(&self) -> Result<String> {
+        let paths: Vec<_> = self.files().paths.iter().filter(|path| path.is_file() || path.is_dir()).cloned().collect();
+        if paths.is_empty() { Ok(String::new()) } else { digest_of(&paths) }
+    }
+
     /// Moves every table on to its present, where it stays for one step.
-    pub(crate) fn refresh(&self) -> Result<()> {
+    pub(crate) fn begin_step(&self, session: &SessionContext, wanted: WantedTypes) -> Result<()> {
+        let names = std::mem::take(&mut self.files().names);
+        for name in names.into_iter().filter(|name| self.has_registered(name.table())) {
+            session.deregister_table(name.clone()).map_err(from_datafusion)?;
+            self.yield_name(&name);
+        }
+        self.files().wanted = wanted;
         for (table, present) in self.open.lock().unwrap_or_else(PoisonError::into_inner).values() {
             *present.write().unwrap_or_else(PoisonError::into_inner) = table.snapshot()?;
         }
@@ -100,7 +170,8 @@ impl Catalog {
         let source = match self.table(name.table()) {
             Ok((_, present)) => Source::Scan(present),
             Err(error) if error.kind() == ErrorKind::NotFound && path.exists() => {
-                let file = TypedFile::open(path, &self.read)?;
+                let file = self.open_file(path)?;
+                self.files().names.push(name.clone());
                 if suits_datafusions_reader(path, &file) {
                     let (path, options) = (path.to_string_lossy(), ParquetReadOptions::default().file_extension(""));
                     return session.register_parquet(name.clone(), path, options).await.map_err(from_datafusion);
@@ -154,7 +225,7 @@ impl Function {
             ("at_version", [number]) => Ok(Provider::new(now(&present()?).at_version(version(number)?)?)),
             ("history", []) => Provider::of(Source::History(present()?)),
             ("changes", [since]) => Provider::of(Source::Changes(present()?, version(since)?)),
-            ("file", []) => Provider::of(Source::File(Box::new(TypedFile::open(name, &self.catalog.read)?))),
+            ("file", []) => Provider::of(Source::File(Box::new(self.catalog.open_file(Path::new(name))?))),
             _ => Err(usage()),
         }
     }

@@ -6,18 +6,22 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::TableReference;
+use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures::StreamExt;
-use lalian::internal::{flatten, quoted};
-use lalian::{Batches, ColumnType, Commit, Error, ErrorKind, Options, Result, Table, WriteOptions};
+use lalian::internal::quoted;
+use lalian::{Batches, ColumnType, Commit, Error, ErrorKind, Options, Result, Table, TableSchema, WriteOptions};
 use lalian_io::ReadOptions;
 use tokio::runtime::Runtime;
+use twox_hash::XxHash3_128;
 
-use crate::catalog::Catalog;
+use crate::arithmetic::CheckArithmetic;
+use crate::catalog::{Catalog, WantedTypes};
 use crate::from_datafusion;
-use crate::script::{self, Step, Write};
+use crate::script::{self, Selection, Step, Write};
+use crate::sum::CheckedSum;
 
 /// How to run a script of SQL.
 ///
@@ -30,6 +34,7 @@ pub struct Job {
     paths: Vec<(String, PathBuf)>,
     variables: Vec<(String, String)>,
     label: Option<String>,
+    output: Option<PathBuf>,
     options: Options,
     read: ReadOptions,
     write: WriteOptions,
@@ -70,8 +75,15 @@ impl Job {
     }
 
     /// Labels each write `label/step`, by the step's number, so that a rerun skips those that have committed.
+    /// A step is refused if its label is in the log for another statement, other variables or other files.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into());
+        self
+    }
+
+    /// Says that the caller writes rows to `path`, so that a step which would read it is refused.
+    pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
+        self.output = Some(path.into());
         self
     }
 
@@ -95,14 +107,27 @@ impl Job {
 
     /// Runs each step in turn, and gives `report` its outcome. An error names its step, and the steps before it stand.
     ///
+    /// The tables that it writes are locked before the first step. A dry run applies each step to the one before.
+    ///
     /// It starts a runtime of its own, so in async code call it from a thread that may block.
     pub fn run(&self, script: &str, mut report: impl FnMut(Outcome) -> Result<()>) -> Result<()> {
         let steps = script::parse(script, &self.variables)?;
         let runtime = Runtime::new()
             .map_err(|cause| Error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}")))?;
-        let session = SessionContext::new_with_config(SessionConfig::new().with_information_schema(true));
-        let catalog = Catalog::new(&session, self.paths.clone(), self.options.clone(), self.read.clone());
-        let runner = Runner { job: self, runtime: Arc::new(runtime), session, catalog };
+        let mut session = SessionContext::new_with_config(SessionConfig::new().with_information_schema(true));
+        session.register_udaf(CheckedSum::default().into());
+        session.register_function_rewrite(Arc::new(CheckArithmetic)).map_err(from_datafusion)?;
+        let options = self.options.clone().rehearsal(self.write.is_dry_run());
+        let catalog = Catalog::new(&session, self.paths.clone(), options, self.read.clone(), self.output.clone());
+        let mut runner = Runner {
+            job: self,
+            runtime: Arc::new(runtime),
+            session,
+            catalog,
+            text_columns: Vec::new(),
+            definitions: String::new(),
+        };
+        runner.lock_targets(&steps)?;
         let is_alone = steps.len() == 1;
         steps.into_iter().try_for_each(|step| {
             let place = step.place();
@@ -117,64 +142,105 @@ struct Runner<'a> {
     runtime: Arc<Runtime>,
     session: SessionContext,
     catalog: Arc<Catalog>,
+    /// The string columns of the tables that the script writes.
+    text_columns: Vec<(String, ColumnType)>,
+    /// The statements so far that made a view or a table, which are part of the work of each later step.
+    definitions: String,
 }
 
 impl Runner<'_> {
-    fn run(&self, Step { number, statement, write, .. }: Step) -> Result<Option<Outcome>> {
-        self.catalog.refresh()?;
-        let Some(write) = write else { return Ok(self.rows(statement)?.map(in_table_types).map(Outcome::Rows)) };
-        if self.session.table_exist(TableReference::bare(&*write.table)).map_err(from_datafusion)?
-            && !self.catalog.has_registered(&write.table)
-        {
-            return Err(Error::invalid(format_args!(
-                "{} is the script's own view or table, and cannot be written",
-                quoted(&write.table)
-            )));
+    /// A write may build on what any earlier step read, so no other writer may come between them.
+    fn lock_targets(&mut self, steps: &[Step]) -> Result<()> {
+        // One that cannot be opened is refused at its own step.
+        let writes = steps.iter().filter_map(|step| step.write.as_ref());
+        let mut tables: Vec<Table> =
+            writes.filter_map(|write| self.catalog.table(&write.table).ok()).map(|open| open.0).collect();
+        // In one order for all scripts, so that no two wait for each other.
+        tables.sort_by_cached_key(|table| table.path().canonicalize().ok());
+        for table in tables {
+            table.lock()?;
+            let schema = table.schema()?;
+            let texts = schema.columns().filter(|(_, ty)| **ty == ColumnType::String);
+            self.text_columns.extend(texts.map(|(name, ty)| (name.to_owned(), ty.clone())));
         }
-        let table = self.catalog.table(&write.table)?.0;
-        let label = self.job.label.iter().map(|label| format!("{label}/{number}"));
-        let options = label.fold(self.job.write.clone(), WriteOptions::label).allow_missing(true);
-        // A write that its label skips reads no rows, and so its query is not even planned.
-        let rows = std::iter::once_with(|| self.rows_to_write(statement, &write, &table));
-        let rows = flatten(rows).map(|batch| batch?);
-        let commit = if write.overwrites { table.sync(rows, &options) } else { table.upsert(rows, &options) }?;
-        Ok(Some(Outcome::Commit { commit, table }))
+        Ok(())
     }
 
-    fn rows_to_write(
-        &self,
-        query: Statement,
-        write: &Write,
-        table: &Table,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        let rows = self.rows(query)?.ok_or_else(|| Error::invalid("a write needs a query"))?;
-        let (all, given) =
-            (table.schema()?.columns().map(|(name, _)| name.to_owned()).collect::<Vec<_>>(), rows.schema());
-        let names = if write.columns.is_empty() { &all } else { &write.columns };
-        if names.len() != given.fields().len() {
-            let (count, wanted) = (given.fields().len(), names.join(", "));
-            return Err(Error::invalid(format_args!("the query gives {count} columns for ({wanted})")));
+    fn run(&mut self, step: Step) -> Result<Option<Outcome>> {
+        if let Some(write) = &step.write {
+            return self.write(step.number, step.statement, write).map(Some);
         }
-        let fields =
-            names.iter().zip(given.fields()).map(|(name, field)| Field::new(name, field.data_type().clone(), true));
-        let schema: SchemaRef = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-        // The batch of no rows has its columns checked even if no other follows.
-        let batches = [Ok(RecordBatch::new_empty(given))].into_iter().chain(rows);
-        Ok(batches.map(move |batch| Ok(RecordBatch::try_new(schema.clone(), batch?.columns().to_vec())?)))
+        let mut wanted = WantedTypes::default();
+        if script::defined_name(&step.statement).is_some() {
+            self.definitions += &format!("{};", step.statement);
+            wanted.by_name.clone_from(&self.text_columns);
+        }
+        self.catalog.begin_step(&self.session, wanted)?;
+        Ok(self.rows(step.statement)?.map(in_table_types).map(Outcome::Rows))
+    }
+
+    fn write(&self, number: usize, query: Statement, write: &Write) -> Result<Outcome> {
+        let is_known = self.session.table_exist(TableReference::bare(&*write.table)).map_err(from_datafusion)?;
+        if is_known && !self.catalog.has_registered(&write.table) {
+            let name = quoted(&write.table);
+            return Err(Error::invalid(format_args!(
+                "{name} is the script's own view or table, and cannot be written"
+            )));
+        }
+        let (table, _) = self.catalog.table(&write.table)?;
+        // The caller may have closed it after an earlier step. The lock comes before the snapshots that this step reads.
+        table.lock()?;
+        let schema = table.schema()?;
+        let all_columns: Vec<String> = schema.columns().map(|(name, _)| name.to_owned()).collect();
+        let columns = if write.columns.is_empty() { &all_columns } else { &write.columns };
+        self.catalog.begin_step(&self.session, self.wanted_types(&schema, columns, &write.selection))?;
+
+        let work = format!("{}INSERT {columns:?} {query}", self.definitions, columns = write.columns);
+        let rows = named(self.rows(query)?.ok_or_else(|| Error::invalid("a write needs a query"))?, columns)?;
+        // In a dry run the table is a private copy, which takes the commit.
+        let mut options = self.job.write.clone().dry_run(false).partial(columns.len() < all_columns.len());
+        if let Some(label) = &self.job.label {
+            let digest = XxHash3_128::oneshot((work + &self.catalog.digest_of_files()?).as_bytes());
+            options = options.label(format!("{label}/{number}")).digest(format!("{digest:032x}"));
+        }
+        let commit = if write.overwrites { table.sync(rows, &options) } else { table.upsert(rows, &options) }?;
+        Ok(Outcome::Commit { commit, table })
+    }
+
+    /// A column that goes to the table as it is takes the type there. One that the query works on must keep its own,
+    /// unless it shares its name with a column of text.
+    fn wanted_types(&self, schema: &TableSchema, columns: &[String], selection: &Selection) -> WantedTypes {
+        let types = columns.iter().map(|name| schema.column(name).map_or(ColumnType::String, |(_, ty)| ty.clone()));
+        let mut wanted = WantedTypes { timezone: Some(schema.timezone().to_owned()), ..WantedTypes::default() };
+        match selection {
+            Selection::All => wanted.in_order = types.collect(),
+            Selection::Items(names) => {
+                wanted.by_name = names.iter().zip(types).filter_map(|(name, ty)| Some((name.clone()?, ty))).collect();
+            }
+        }
+        // The first type for a name counts.
+        wanted.by_name.extend(self.text_columns.iter().cloned());
+        wanted
     }
 
     /// `None` for a statement that only defines something.
     fn rows(&self, statement: Statement) -> Result<Option<Batches>> {
         let stream = self.runtime.block_on(async {
             for name in self.session.state().resolve_table_references(&statement).map_err(from_datafusion)? {
-                self.catalog.register(&self.session, &name).await?;
+                // A folder that happens to have the new view's name is no input.
+                let is_new = script::defined_name(&statement).is_some_and(|new| new.eq_ignore_ascii_case(name.table()));
+                if !is_new || self.catalog.is_named_or_table(name.table()) {
+                    self.catalog.register(&self.session, &name).await?;
+                }
             }
             let mut state = self.session.state();
             // A table refuses nanoseconds, so now() must have none.
             state.execution_props_mut().query_execution_start_time = Some(chrono::Utc::now().trunc_subsecs(6));
             match state.statement_to_plan(statement).await.map_err(from_datafusion)? {
                 LogicalPlan::Dml(_) => Err(Error::invalid("rows change only by INSERT INTO and INSERT OVERWRITE")),
-                LogicalPlan::Copy(_) => Err(Error::invalid("COPY is not run: -o writes the rows of a query to a file")),
+                LogicalPlan::Copy(_) => {
+                    Err(Error::invalid("COPY is not run: write the rows of a query to a file instead"))
+                }
                 LogicalPlan::Ddl(DdlStatement::CreateExternalTable(_)) => {
                     Err(Error::invalid("a file needs no table: read it as file('path')"))
                 }
@@ -194,6 +260,21 @@ impl Runner<'_> {
             )
         }))
     }
+}
+
+/// `rows` under the names of the columns that they go to.
+fn named(rows: Batches, names: &[String]) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+    let given = rows.schema();
+    if names.len() != given.fields().len() {
+        let count = given.fields().len();
+        return Err(Error::invalid(format_args!("the query gives {count} columns for ({})", names.join(", "))));
+    }
+    let fields =
+        names.iter().zip(given.fields()).map(|(name, field)| Field::new(name, field.data_type().clone(), true));
+    let schema: SchemaRef = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    // The batch of no rows has its columns checked even if no other follows.
+    let batches = [Ok(RecordBatch::new_empty(given))].into_iter().chain(rows);
+    Ok(batches.map(move |batch| Ok(RecordBatch::try_new(schema.clone(), batch?.columns().to_vec())?)))
 }
 
 fn replaced_name(plan: &LogicalPlan) -> Option<&TableReference> {

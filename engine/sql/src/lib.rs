@@ -19,10 +19,12 @@
 //! # Ok::<(), lalian::Error>(())
 //! ```
 
+mod arithmetic;
 mod catalog;
 mod job;
 mod provider;
 mod script;
+mod sum;
 
 pub use datafusion;
 use datafusion::error::DataFusionError;

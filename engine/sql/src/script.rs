@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, Expr, Insert, TableObject, Value, visit_expressions_mut};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use lalian::{Error, Result};
+use lalian::{Error, Result, Setting};
 
 use crate::from_datafusion;
 
@@ -22,6 +22,32 @@ pub(crate) struct Write {
     pub(crate) table: String,
     pub(crate) columns: Vec<String>,
     pub(crate) overwrites: bool,
+    pub(crate) selection: Selection,
+}
+
+/// Which columns the query of a write passes on as they are.
+pub(crate) enum Selection {
+    /// `SELECT *`.
+    All,
+    /// For each item of its list, the name if that is a bare column.
+    Items(Vec<Option<String>>),
+}
+
+fn selection_of(query: &ast::Query) -> Selection {
+    let items = query.body.as_select().map_or(&[][..], |select| &select.projection);
+    let name = |item: &ast::SelectItem| match item {
+        ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } => match expr {
+            Expr::Identifier(name) => Some(Some(name.value.clone())),
+            Expr::CompoundIdentifier(names) => Some(names.last().map(|name| name.value.clone())),
+            _ => Some(None),
+        },
+        // After a wildcard, no item's column is known.
+        _ => None,
+    };
+    match items {
+        [ast::SelectItem::Wildcard(_)] => Selection::All,
+        _ => Selection::Items(items.iter().map_while(name).collect()),
+    }
 }
 
 fn place(number: usize, line: u64) -> String {
@@ -46,16 +72,28 @@ fn bind(statement: &mut Statement, variables: &[(String, String)]) -> Result<()>
             && let Value::Placeholder(name) = &literal.value
         {
             let Some((_, text)) = variables.iter().rfind(|known| known.0 == name[1..]) else {
-                return ControlFlow::Break(Error::invalid(format_args!(
-                    "{name} has no value: give it one with --var {}=VALUE",
-                    &name[1..]
-                )));
+                let value = Setting::Pair(name[1..].to_owned(), "VALUE".into());
+                return ControlFlow::Break(Error::invalid(format_args!("{name} has no value")).suggest(
+                    "var",
+                    value,
+                    "gives it one",
+                ));
             };
             literal.value = Value::SingleQuotedString(text.clone());
         }
         ControlFlow::Continue(())
     });
     outcome.break_value().map_or(Ok(()), Err)
+}
+
+/// The view or table that a statement makes, for later steps to read.
+pub(crate) fn defined_name(statement: &Statement) -> Option<String> {
+    let Statement::Statement(statement) = statement else { return None };
+    match &**statement {
+        ast::Statement::CreateView(view) => Some(last_name(&view.name)),
+        ast::Statement::CreateTable(table) => Some(last_name(&table.name)),
+        _ => None,
+    }
 }
 
 fn last_name(name: &ast::ObjectName) -> String {
@@ -82,6 +120,7 @@ fn split_insert(insert: &Insert) -> Result<(Statement, Option<Write>)> {
         table: if table.quote_style.is_some() { table.value.clone() } else { table.value.to_ascii_lowercase() },
         columns: insert.columns.iter().map(last_name).collect(),
         overwrites: insert.overwrite,
+        selection: selection_of(query),
     };
     Ok((Statement::Statement(Box::new(ast::Statement::Query(query.clone()))), Some(write)))
 }

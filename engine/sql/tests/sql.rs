@@ -135,7 +135,7 @@ fn job_binds_values_names_the_step_that_fails_and_skips_those_that_committed() {
     assert!(error.kind() == ErrorKind::Misfit && error.to_string().starts_with("step 3 (line 3): "), "{error}");
     assert_eq!(
         run(&job.clone().var("n", "9"), script).unwrap(),
-        "skipped 5\nversion 6\n0,'); DROP VIEW few; --,\n1,,9\n"
+        "skipped 5\nversion 6\n0,'); DROP VIEW few; --,3\n1,,9\n"
     );
     let refusals = [
         (script, "step 3 (line 3): $n has no value"),
@@ -174,4 +174,118 @@ fn files_are_read_beside_tables_as_a_load_reads_them() {
         file("copy.parquet").display()
     );
     assert_eq!(run(&job.var("path", file("codes.csv").to_str().unwrap()), &query).unwrap(), "007,2,2\n");
+}
+
+fn empty_table(folder: &Path, types: &[(&str, &str)]) -> Job {
+    let spec = types.iter().fold(TableSpec::new(), |spec, (name, ty)| spec.column(*name, ty.parse().unwrap()));
+    Table::create(folder.join("t"), &spec.key([types[0].0])).unwrap();
+    Job::new().table("t", folder.join("t"))
+}
+
+#[test]
+fn insert_keeps_the_columns_that_it_does_not_list() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = empty_table(folder.path(), &[("k", "int64"), ("a", "string"), ("b", "string")]);
+    run(&job, "INSERT INTO t VALUES (1, 'a', 'b'), (2, 'c', 'd'); INSERT INTO t (k, a) VALUES (1, 'x'), (3, 'y')")
+        .unwrap();
+    assert_eq!(run(&job, "SELECT * FROM t ORDER BY k").unwrap(), "1,x,b\n2,c,d\n3,y,\n");
+    run(&job, "INSERT OVERWRITE t (k, b) VALUES (1, 'b'), (2, 'e')").unwrap();
+    assert_eq!(run(&job, "SELECT * FROM t ORDER BY k").unwrap(), "1,x,b\n2,c,e\n");
+}
+
+#[test]
+fn sums_and_integer_arithmetic_are_right_or_fail() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = empty_table(folder.path(), &[("k", "int64"), ("g", "int8"), ("n", "int64"), ("d", "decimal(38,0)")]);
+    let (huge, nines) = (i64::MAX - 1, "9".repeat(38));
+    run(&job, &format!("INSERT INTO t VALUES (1, 0, {huge}, '{nines}'), (2, 0, 5, '1'), (3, 1, NULL, NULL)")).unwrap();
+    for query in [
+        "sum(n) FROM t",
+        "sum(n) FROM t GROUP BY g",
+        "sum(DISTINCT n), count(DISTINCT k) FROM t",
+        "sum(n) OVER (ORDER BY k) FROM t",
+        "sum(n) OVER (ORDER BY k ROWS 1 PRECEDING) FROM t",
+        "sum(d) FROM t",
+        "n + 2 FROM t",
+        "k FROM t WHERE n * 2 < 0",
+    ] {
+        let refusal = run(&job, &format!("SELECT {query}")).unwrap_err().to_string().to_lowercase();
+        assert!(refusal.contains("too large") || refusal.contains("overflow"), "{query}: {refusal}");
+    }
+    for (query, answer) in [
+        ("g + 1, sum(k * 2), sum(n) FILTER (WHERE k > 1) FROM t GROUP BY g + 1 ORDER BY 1", "1,6,5\n2,6,\n"),
+        ("sum(DISTINCT g), count(DISTINCT k), sum(k / 2.0) FROM t", "1,3,3.0\n"),
+        ("sum(k) OVER (ORDER BY k ROWS 1 PRECEDING) FROM t", "1\n3\n5\n"),
+        ("sum(CAST(n AS DECIMAL(38,0))) FROM t", "9223372036854775811\n"),
+    ] {
+        assert_eq!(run(&job, &format!("SELECT {query}")).unwrap(), answer, "{query}");
+    }
+}
+
+#[test]
+fn file_for_an_insert_takes_the_types_of_its_target() {
+    for query in [
+        "INSERT INTO t SELECT * FROM f",
+        "INSERT INTO t SELECT id, sku FROM f",
+        "SELECT count(*) FROM f; INSERT INTO t (code, k) SELECT f.sku AS x, id FROM f",
+        "CREATE VIEW v AS SELECT * FROM same; INSERT INTO t SELECT k, trim(code) FROM v",
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("f.csv"), "id,sku\n1,1.10\n2,1e3\n").unwrap();
+        std::fs::write(folder.path().join("same.csv"), "k,code\n1,1.10\n2,1e3\n").unwrap();
+        let job = empty_table(folder.path(), &[("k", "int64"), ("code", "string")]);
+        let job = job.table("f", folder.path().join("f.csv")).table("same", folder.path().join("same.csv"));
+        run(&job, query).unwrap();
+        assert_eq!(run(&job, "SELECT * FROM t ORDER BY k").unwrap(), "1,1.10\n2,1e3\n", "{query}");
+        let onto_input = job.output(folder.path().join("f.csv"));
+        assert!(run(&onto_input, "SELECT * FROM f").unwrap_err().to_string().contains("is an input"));
+    }
+}
+
+#[test]
+fn label_skips_only_the_same_statement_with_the_same_variables_views_and_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("f.csv");
+    std::fs::write(&file, "k\n1\n").unwrap();
+    let job =
+        empty_table(folder.path(), &[("k", "int64"), ("v", "string")]).table("f", &file).label("day").var("v", "a");
+    let script = "CREATE VIEW src AS SELECT k FROM f; INSERT INTO t SELECT k, $v FROM src";
+    assert_eq!(run(&job, script).unwrap(), "version 1\n");
+    assert_eq!(run(&job, &script.replace("; INSERT", ";\n  -- a comment\n  insert")).unwrap(), "skipped 1\n");
+    let is_refused = |job: &Job, script: &str| run(job, script).unwrap_err().kind() == ErrorKind::OutOfOrder;
+    assert!(is_refused(&job.clone().var("v", "b"), script));
+    assert!(is_refused(&job, &script.replace("k, $v", "k + 1, $v")));
+    assert!(is_refused(&job, &script.replace("k FROM f", "2 AS k FROM f")));
+    std::fs::write(&file, "k\n2\n").unwrap();
+    assert!(is_refused(&job, script));
+}
+
+#[test]
+fn dry_run_applies_each_step_to_the_one_before() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = empty_table(folder.path(), &[("k", "int64")]);
+    let dry = job.clone().write(WriteOptions::new().dry_run(true));
+    let refusal = run(&dry, "INSERT INTO t VALUES (1), (2), (3); INSERT OVERWRITE t VALUES (1)").unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::TooManyDeletes);
+    assert_eq!(run(&job, "SELECT count(*) FROM t").unwrap(), "0\n");
+}
+
+#[test]
+fn insert_that_waits_for_the_lock_reads_what_the_holder_wrote() {
+    let folder = tempfile::tempdir().unwrap();
+    let job = empty_table(folder.path(), &[("k", "int64"), ("n", "int64")]);
+    run(&job, "INSERT INTO t VALUES (1, 0)").unwrap();
+    let holder = Table::open(folder.path().join("t")).unwrap();
+    holder.lock().unwrap();
+    // The other writer commits and lets go just when the script begins to wait for it.
+    let holder = std::sync::Mutex::new(Some(holder));
+    let waiting = Options::new().on_progress(move |_| {
+        if let Some(holder) = holder.lock().unwrap().take() {
+            let row = [("k", 1), ("n", 10)].map(|(name, n)| (name, Arc::new(Int64Array::from(vec![n])) as ArrayRef));
+            holder.upsert([RecordBatch::try_from_iter(row)], &WriteOptions::new())?;
+        }
+        Ok(())
+    });
+    run(&job.clone().options(waiting), "INSERT INTO t SELECT k, n + 1 FROM t").unwrap();
+    assert_eq!(run(&job, "SELECT n FROM t").unwrap(), "11\n");
 }
