@@ -1,20 +1,16 @@
 """Any library's rows as what the native half takes: an Arrow stream, or a list of paths."""
 
 import json
-import operator
-import os
-from collections.abc import Collection, Mapping
-from typing import SupportsIndex
-import json
 import math
+import operator
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, SupportsIndex
 from uuid import UUID
 
 import pyarrow as pa

@@ -37,7 +37,18 @@ from .errors import (
     OutOfOrderError,
 )
 
-_COUNTS = ["rows", "inserted", "updated", "deleted", "unchanged", "duplicates", "late", "rejected", "warnings", "purged"]
+_COUNTS = [
+    "rows",
+    "inserted",
+    "updated",
+    "deleted",
+    "unchanged",
+    "duplicates",
+    "late",
+    "rejected",
+    "warnings",
+    "purged",
+]
 _AS_JOB: dict[str, Any] = {"sharded_job": True}
 """A shard refuses any other load, since the next job would undo it."""
 _LAYOUT = {"format": 1, "hash": "spark-xxhash64"}
@@ -270,7 +281,11 @@ class ShardedTable:
         return [given[shard] if shard in given else self._load_shard(job, shard, []) for shard in range(self.shards)]
 
     def _repeat(
-        self, record: dict[str, Any], operation: str, options: dict[str, Any], run_tasks: Callable[[Job], dict[int, Report]]
+        self,
+        record: dict[str, Any],
+        operation: str,
+        options: dict[str, Any],
+        run_tasks: Callable[[Job], dict[int, Report]],
     ) -> Commit:
         """Each shard has the label, and so skips its rows if they are the same, and refuses them if not."""
         commit = _as_commit(record["commit"], skipped=True)

@@ -157,6 +157,7 @@ class Store(_Decoder):
     ) -> None:
         self._native = _lalian.Store(path, text, {**options, "durable": durable, "read_only": read_only})
         super().__init__(self._native.holds_text())
+        self._closings = 0
         if text and not self._is_text:
             raise InvalidError(f"the store at {path} holds bytes, not text")
 
@@ -220,8 +221,6 @@ class Store(_Decoder):
         """Begins a transaction, for a `with` block."""
         return Transaction(self._native.transaction(), self._is_text)
 
-    _closings = 0
-
     def watch(self, version: int) -> Iterator[Change]:
         """The changes of the commits after `version`, whichever process makes them, until the store is closed."""
         return self._follow(version, self._closings)
@@ -233,7 +232,8 @@ class Store(_Decoder):
             commits = self._native.changes(version, 0 if is_closed else LOOK_EVERY_MILLISECONDS)
             if is_closed and not commits:
                 return
-            for version, is_purge, changes in commits:
+            for committed, is_purge, changes in commits:
+                version = committed
                 if is_purge:
                     yield Change(version=version, key=None, before=None, after=None, purged=True)
                 for key, before, after in (map(self._decoded, change) for change in changes):

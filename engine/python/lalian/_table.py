@@ -211,14 +211,22 @@ class Table:
         return self._handle.backup(dest)
 
     def publish(
-        self, dest: Path, *, as_of: Position | None = None, version: int | None = None, history: bool = False, plain: bool = False
+        self,
+        dest: Path,
+        *,
+        as_of: Position | None = None,
+        version: int | None = None,
+        history: bool = False,
+        plain: bool = False,
     ) -> Publication:
         """Makes the Delta Lake table at `dest` equal to this one, or to its zipper table.
 
         `plain` uses no deletion vectors, for readers that lack them. History never does.
         """
         names = (field.name for field in dataclasses.fields(Publication))
-        done: dict[str, Any] = dict(zip(names, self._snapshot(version, as_of).publish(dest, history, plain), strict=True))
+        done: dict[str, Any] = dict(
+            zip(names, self._snapshot(version, as_of).publish(dest, history, plain), strict=True)
+        )
         return Publication(**done)
 
 

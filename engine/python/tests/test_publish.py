@@ -87,16 +87,17 @@ def test_segments_are_linked_and_a_later_publish_holds_only_what_changed(tmp_pat
 
 def test_every_type_is_published(tmp_path):
     shared = {
-        "bool": True, "int8": -8, "int16": 16, "float32": 0.5, "float64": 1e300, "binary": b"\0\xff",
+        "bool": True, "int8": -8, "int16": 16, "float32": 0.5, "float64": 1e300,
         "decimal(5,2)": Decimal("1.50"), "decimal(38,0)": Decimal(10**37), "date": dt.date(9999, 12, 31),
-        "timestamptz": dt.datetime(2024, 1, 31, 0, 0, 0, 1, dt.UTC), "list<struct<a:string>>": [{"a": "x"}, None],
+        "timestamptz": dt.datetime(2024, 1, 31, 0, 0, 0, 1, dt.UTC), "list<struct<a:int32>>": [{"a": 1}, None],
     }  # fmt: skip
+    with_nulls_in_text = {"binary": b"\0\xff", "list<struct<a:string>>": [{"a": "x"}, None]}
     lacking = {"uint8": 255, "uint32": 2**32 - 1, "uint64": Decimal(2**64 - 1), "list<uint16>": [65535]}
-    for name, values, is_linked in [("shared", shared, True), ("lacking", lacking, False)]:
+    for name, values, linked_files in [("shared", shared, 1), ("text", with_nulls_in_text, 0), ("lacking", lacking, 0)]:
         types = {"id": "int64"} | {f"c{place}": kind for place, kind in enumerate(values)}
         table = lalian.create(tmp_path / name, types, key="id", timezone="Asia/Shanghai")
         table.sync([dict(zip(types, [1, *values.values()], strict=True)), {"id": 2}])
-        assert table.publish(tmp_path / f"{name}-delta").linked_files == is_linked
+        assert table.publish(tmp_path / f"{name}-delta").linked_files == linked_files
         assert_published(tmp_path / f"{name}-delta", table.scan())
     table.alter(add={"opens": "time"})
     table.put({"id": 1, "opens": dt.time(8)})
@@ -119,5 +120,63 @@ def test_folder_that_holds_anything_else_is_refused(tmp_path):
     lalian.sync(tmp_path / "other", [{"id": 1}], key="id")
     lalian.open(tmp_path / "other").publish(tmp_path / "others-rows")
     for dest in ["t", "theirs", ".", "its-history", "others-rows"]:
-        with pytest.raises(lalian.errors.InvalidError, match="folder of its own"):
+        with pytest.raises(lalian.errors.InvalidError, match="folder of (its own|a table)"):
             lalian.open(tmp_path / "t").publish(tmp_path / dest)
+
+
+def numbered(tmp_path):
+    lalian.sync(tmp_path / "t", {"id": range(3000), "v": [f"old {id}" for id in range(3000)]}, key="id")
+    return lalian.open(tmp_path / "t")
+
+
+def test_plain_tables_and_history_are_read_with_no_deletion_vectors(tmp_path):
+    table = numbered(tmp_path)
+    for value in ["first", "second"]:
+        table.upsert({"id": range(1500), "v": [value] * 1500}, compact=False)
+        table.publish(tmp_path / "plain", plain=True)
+        table.publish(tmp_path / "history", history=True)
+    assert_published(tmp_path / "plain", table.scan())
+    assert_published(tmp_path / "history", table.history(), ("id", "_valid_from"))
+    assert [DeltaTable(tmp_path / dest).protocol().min_reader_version for dest in ("plain", "history")] == [1, 1]
+
+
+def test_publish_goes_on_after_another_writer_cleans_the_log_and_keeps_its_comments(tmp_path):
+    table, dest = numbered(tmp_path), tmp_path / "delta"
+    table.publish(dest)
+    table.upsert({"id": range(1500), "v": ["new"] * 1500}, compact=False)
+    table.publish(dest)
+    DeltaTable(dest).alter.set_column_metadata("v", {"comment": "theirs"})
+    DeltaTable(dest).create_checkpoint()
+    for version in (0, 1):
+        (dest / "_delta_log" / f"{version:020}.json").unlink()
+    table.alter(add={"more": "int32"})
+    table.delete(2000)
+    assert table.publish(dest).delta_version == 3
+    assert_published(dest, table.scan())
+    assert DeltaTable(dest).schema().fields[1].metadata == {"comment": "theirs"}
+
+    DeltaTable(dest).alter.set_table_properties({"delta.appendOnly": "true"})
+    table.delete(2001)
+    with pytest.raises(lalian.errors.InvalidError, match="appendOnly"):
+        table.publish(dest)
+
+
+def test_no_published_file_holds_what_was_never_published_or_was_purged(tmp_path):
+    table, dest = numbered(tmp_path), tmp_path / "delta"
+
+    def stored():
+        return {value for path in dest.glob("*.parquet") for value in pl.read_parquet(path)["v"]}
+
+    table.upsert({"id": range(1500), "v": ["new"] * 1500}, compact=False)
+    table.publish(dest)
+    assert "old 7" not in stored() and "old 2000" in stored()
+    table.purge(2000)
+    table.publish(dest)
+    assert "old 2000" not in stored()
+    assert_published(dest, table.scan())
+
+
+def test_struct_fields_that_differ_only_in_case_are_refused(tmp_path):
+    table = lalian.create(tmp_path / "t", {"id": "int64", "s": "struct<a:int64,A:int64>"}, key="id")
+    with pytest.raises(lalian.errors.InvalidError, match="case"):
+        table.publish(tmp_path / "delta")

@@ -36,3 +36,28 @@ def test_task_that_outlives_its_job_writes_nothing(tmp_path, dead_label, dead_ti
     run_late_task()
     assert [row["v"] for row in table.history()] == ["next", "next"]
     assert table.shard(1).version == 1
+
+
+def loading(table, value):
+    return lambda job: {number: load(table, job, number, value) for number in range(2)}
+
+
+def test_label_skips_the_same_job_and_refuses_other_rows(tmp_path):
+    table = ShardedTable.create(tmp_path / "t", {"id": "int64", "v": "string"}, key=["id"], shards=2)
+    table._run_job("sync", loading(table, "a"), at="2024-01-01", label="day")
+    assert table._run_job("sync", loading(table, "a"), at="2024-01-02", label="day").skipped
+    for operation, value in [("sync", "b"), ("upsert", "a")]:
+        with pytest.raises(lalian.errors.OutOfOrderError, match="did other work"):
+            table._run_job(operation, loading(table, value), at="2024-01-02", label="day")
+    assert [row["v"] for row in table.history()] == ["a", "a"]
+
+
+def test_shard_refuses_a_write_that_is_not_from_a_job(tmp_path):
+    table = ShardedTable.create(tmp_path / "t", {"id": "int64", "v": "string"}, key=["id"], shards=2)
+    table._run_job("sync", loading(table, "a"), at="2024-01-01")
+    shard = table.shard(0)
+    for write in [lambda: shard.put({"id": 0, "v": "b"}), lambda: shard.delete(0), lambda: shard.restore(version=0)]:
+        with pytest.raises(lalian.errors.InvalidError, match="shard"):
+            write()
+    shard.compact(full=True)
+    assert shard.version == 1

@@ -1,4 +1,5 @@
 import datetime as dt
+import multiprocessing
 import os
 import pickle
 import signal
@@ -138,7 +139,8 @@ def test_answer_stays_as_it_was_when_it_was_asked_for(cities):
 
 
 def test_writes(cities, tmp_path):
-    assert cities.sync([], label="2024-01-01").skipped
+    with pytest.raises(lalian.errors.OutOfOrderError, match="its input was different"):
+        cities.sync([], label="2024-01-01")
     assert cities.alter(add={"n": "int8"}, rename={"city": "town"}, check="n > 0").at is None
     assert cities.put({"id": 1, "n": 5}, meta={"who": "job"}).meta == {"who": "job"}
     cities.upsert([{"id": 1, "town": None}, {"id": 2, "n": 6}], partial=True)
@@ -289,3 +291,64 @@ def test_join_takes_types_for_a_file_of_facts(tmp_path):
     (tmp_path / "facts.csv").write_text("id,day,sku\n1,2024-02-01,1.10\n")
     joined = lalian.open(tmp_path / "t").join(tmp_path / "facts.csv", on="id", time="day", types={"sku": "string"})
     assert [row["sku"] for row in joined] == ["1.10"]
+
+
+def test_errors_name_keywords_and_keywords_are_checked_by_name(tmp_path):
+    lalian.sync(tmp_path / "t", [{"k": 1, "town": "Oslo"}], key="k")
+    with pytest.raises(lalian.errors.UnknownColumnError) as caught:
+        lalian.sync(tmp_path / "t", [{"k": 1, "city": "Oslo"}])
+    assert 'table.alter(rename={"town": "city"})' in caught.value.remedies[0]
+    assert caught.value.__notes__[-1] == "evolve=True adds new columns"
+    with pytest.raises(ValueError, match="max_delete: it is a number from 0 to 100"):
+        lalian.sync(tmp_path / "t", [], max_delete=200)
+    with pytest.raises(TypeError, match="max_delete"):
+        lalian.upsert(tmp_path / "t", [], max_delete=20)
+
+
+def test_label_refuses_another_frame_and_a_purge_keeps_keys_out(tmp_path):
+    rows = [{"k": 1, "v": "a"}, {"k": 2, "v": "b"}]
+    lalian.upsert(tmp_path / "t", rows, key="k", label="day")
+    table = lalian.open(tmp_path / "t")
+    assert table.upsert(rows[::-1], label="day").skipped
+    with pytest.raises(lalian.errors.OutOfOrderError):
+        table.upsert(rows[:1], label="day")
+    assert table.purge(keys=[{"k": 2}, {"k": 9}], block=True).unmatched == 1
+    assert table.upsert(rows).purged == 1
+    assert table.changes(1).purges == [2]
+
+
+def test_output_lands_on_no_table_and_no_input(tmp_path):
+    lalian.upsert(tmp_path / "t", [{"k": 1, "v": "a"}], key="k", at="2024-01-01")
+    table, facts = lalian.open(tmp_path / "t"), tmp_path / "facts.csv"
+    facts.write_text("k,day\n1,2024-02-01\n")
+    with pytest.raises(lalian.errors.InvalidError, match="folder of a table"):
+        table.scan().write(tmp_path / "t" / "rows.csv")
+    with pytest.raises(lalian.errors.InvalidError, match="is an input"):
+        table.join(facts, on="k", time="day").write(facts)
+
+
+def test_watch_tells_of_a_purge_and_ends_at_close(tmp_path):
+    store = lalian.Store(tmp_path / "s")
+    store.put("a", "1")
+    watch = store.watch(1)
+    store.purge("a")
+    store.close()
+    assert [(change.purged, change.key) for change in watch] == [(True, None)]
+
+
+INHERITED = {}
+
+
+def put_and_close(number):
+    INHERITED["store"].put(str(number), "child")
+    INHERITED["store"].close()
+
+
+def test_forked_workers_take_turns_with_an_inherited_store(tmp_path):
+    store = INHERITED["store"] = lalian.Store(tmp_path / "s")
+    store.put("parent", "1")
+    store.close()
+    with multiprocessing.get_context("fork").Pool(4) as pool:
+        pool.map(put_and_close, range(20))
+    assert all(store.get(str(number)) is not None for number in range(20))
+    lalian.open(tmp_path / "s").verify()
