@@ -35,8 +35,8 @@ struct Subject<'a> {
 impl<'a> Subject<'a> {
     fn new(lalian: &'a Lalian, folder: &'a Path, rows: usize, mode: Mode) -> Result<Self> {
         let mut customers = Customers::new(BASE_COLUMNS);
-        let places = customers.insert(rows);
-        let batches = customers.batches(places).collect::<Result<Vec<_>>>()?;
+        let indexes = customers.insert(rows);
+        let batches = customers.batches(indexes).collect::<Result<Vec<_>>>()?;
         let spec = TableSpec::from_arrow(&batches[0].schema())?.key(["id"]).mode(mode);
         let table = Options::new().background(false).create(folder.join("table"), &spec)?;
         table.sync(batches, &WriteOptions::new())?;
@@ -46,9 +46,9 @@ impl<'a> Subject<'a> {
 
     /// Times the whole command, with any compaction that it finds due.
     fn upsert(&mut self, rows: usize, update_share: f64) -> Result<f64> {
-        let (file, places) =
+        let (file, indexes) =
             (self.folder.join("load.parquet"), self.customers.round(rows, update_share, Skew::Uniform));
-        self.customers.write_parquet(places, &file)?;
+        self.customers.write_parquet(indexes, &file)?;
         self.totals.push(self.customers.totals());
         Ok(self.lalian.write("upsert", self.table.path(), &file, &[])?.ms)
     }
@@ -71,7 +71,7 @@ impl<'a> Subject<'a> {
                 let (keys, cold) = (self.customers.choose(200, Skew::Uniform), Table::open(self.table.path())?);
                 gets.push(median_ms(
                     keys,
-                    |&place| Ok(cold.snapshot()?.get([place as i64 + 1])?),
+                    |&index| Ok(cold.snapshot()?.get([index as i64 + 1])?),
                     |_, row| row.is_some(),
                 )?);
                 scans.push(self.scan_ms(self.totals.len())?);

@@ -28,13 +28,13 @@ pub fn run(args: &Args) -> Result<()> {
     let folder = scratch.path();
     let command = |line: &str| lalian.output(folder, &line.split(' ').collect::<Vec<_>>());
     let mut customers = Customers::new(BASE_COLUMNS);
-    let upsert = |customers: &mut Customers, places: Vec<usize>| {
-        customers.write_parquet(places, &folder.join("load.parquet"))?;
+    let upsert = |customers: &mut Customers, indexes: Vec<usize>| {
+        customers.write_parquet(indexes, &folder.join("load.parquet"))?;
         command("upsert t load.parquet --key id")
     };
     for round in 0..=ROUNDS {
-        let places = if round == 0 { customers.insert(rows) } else { customers.round(rows / 100, 0.8, Skew::Uniform) };
-        upsert(&mut customers, places)?;
+        let indexes = if round == 0 { customers.insert(rows) } else { customers.round(rows / 100, 0.8, Skew::Uniform) };
+        upsert(&mut customers, indexes)?;
     }
     command("scan t -o present.parquet")?;
 
@@ -53,8 +53,8 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut fresh, mut again, mut export) = (Vec::new(), Vec::new(), Vec::new());
     command("publish t lake")?;
     for round in 0..3 {
-        let places = customers.round(rows / 100, 0.8, Skew::Uniform);
-        upsert(&mut customers, places)?;
+        let indexes = customers.round(rows / 100, 0.8, Skew::Uniform);
+        upsert(&mut customers, indexes)?;
         fresh.push(timed(|| command(&format!("publish t lake{round}")))?.0);
         again.push(timed(|| command("publish t lake"))?.0);
         export.push(timed(|| command("scan t -o present.parquet"))?.0);

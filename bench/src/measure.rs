@@ -87,18 +87,18 @@ pub fn figure(value: f64) -> String {
 pub fn markdown(header: Vec<String>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
     let width =
-        |place: usize| rows.iter().chain([&header]).map(|row| row[place].chars().count()).max().unwrap_or(0).max(3);
+        |index: usize| rows.iter().chain([&header]).map(|row| row[index].chars().count()).max().unwrap_or(0).max(3);
     let widths: Vec<usize> = (0..header.len()).map(width).collect();
     let line = |cells: &[String]| {
-        let padded = cells.iter().zip(&widths).enumerate().map(|(place, (cell, width))| {
-            if place == 0 { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        let padded = cells.iter().zip(&widths).enumerate().map(|(index, (cell, width))| {
+            if index == 0 { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
         });
         format!("| {} |\n", padded.collect::<Vec<_>>().join(" | "))
     };
     let rule: Vec<_> = widths
         .iter()
         .enumerate()
-        .map(|(place, &width)| "-".repeat(width - 1) + if place == 0 { "-" } else { ":" })
+        .map(|(index, &width)| "-".repeat(width - 1) + if index == 0 { "-" } else { ":" })
         .collect();
     [&header, &rule].into_iter().chain(&rows).map(|cells| line(cells)).collect()
 }

@@ -36,8 +36,8 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut customers, mut upserts) = (Customers::new(BASE_COLUMNS), [Vec::new(), Vec::new()]);
     for day in 0..=ROUNDS {
         customers.set_time(day * DAY_MICROS);
-        let places = if day == 0 { customers.insert(rows) } else { customers.round(rows / 100, 0.8, Skew::Uniform) };
-        customers.write_parquet(places, &path("load.parquet"))?;
+        let indexes = if day == 0 { customers.insert(rows) } else { customers.round(rows / 100, 0.8, Skew::Uniform) };
+        customers.write_parquet(indexes, &path("load.parquet"))?;
         let at = format!("1970-01-{:02}", day + 1);
         for ((table, flags), times) in
             [("plain", &[][..]), ("sequence", &["--sequence", "changed"])].into_iter().zip(&mut upserts)

@@ -48,23 +48,23 @@ pub enum KeyKind {
 }
 
 impl KeyKind {
-    /// The key columns of the customers at `places`.
-    pub fn columns(self, places: &[usize]) -> Vec<(String, ArrayRef)> {
-        let numbers = |of: fn(i64) -> i64| Arc::new(places.iter().map(|&at| of(at as i64)).collect::<Int64Array>());
-        let texts = |of: fn(usize) -> String| Arc::new(StringArray::from_iter_values(places.iter().copied().map(of)));
+    /// The key columns of the customers at `indexes`.
+    pub fn columns(self, indexes: &[usize]) -> Vec<(String, ArrayRef)> {
+        let numbers = |of: fn(i64) -> i64| Arc::new(indexes.iter().map(|&at| of(at as i64)).collect::<Int64Array>());
+        let texts = |of: fn(usize) -> String| Arc::new(StringArray::from_iter_values(indexes.iter().copied().map(of)));
         match self {
-            Self::Integer => vec![("id".into(), numbers(|place| place + 1))],
+            Self::Integer => vec![("id".into(), numbers(|index| index + 1))],
             Self::Uuid => vec![("id".into(), texts(uuid))],
             Self::Composite => vec![
-                ("region".into(), texts(|place| format!("region-{}", place % 16))),
-                ("id".into(), numbers(|place| place / 16 + 1)),
+                ("region".into(), texts(|index| format!("region-{}", index % 16))),
+                ("id".into(), numbers(|index| index / 16 + 1)),
             ],
         }
     }
 }
 
-fn uuid(place: usize) -> String {
-    uuid::Builder::from_random_bytes(Rng::with_seed(place as u64).u128(..).to_be_bytes()).into_uuid().to_string()
+fn uuid(index: usize) -> String {
+    uuid::Builder::from_random_bytes(Rng::with_seed(index as u64).u128(..).to_be_bytes()).into_uuid().to_string()
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -163,19 +163,19 @@ impl Customers {
     pub fn choose(&mut self, count: usize, skew: Skew) -> Vec<usize> {
         let (len, mut seen, mut chosen) = (self.all.len(), HashSet::new(), Vec::new());
         while chosen.len() < count {
-            let place = match skew {
+            let index = match skew {
                 Skew::Uniform => self.random.usize(..len),
                 Skew::Zipf => (len as f64).powf(self.random.f64()) as usize * 2_654_435_761 % len,
                 Skew::Recent => len - 1 - self.random.usize(..(len / 20).max(2 * count).min(len)),
             };
-            chosen.extend(Some(place).filter(|&place| !self.all[place].is_deleted && seen.insert(place)));
+            chosen.extend(Some(index).filter(|&index| !self.all[index].is_deleted && seen.insert(index)));
         }
         chosen
     }
 
-    pub fn update(&mut self, places: &[usize]) {
-        for &place in places {
-            let (customer, random) = (&mut self.all[place], &mut self.random);
+    pub fn update(&mut self, indexes: &[usize]) {
+        for &index in indexes {
+            let (customer, random) = (&mut self.all[index], &mut self.random);
             customer.cents += random.i32(1..50_000) * if random.bool() { 1 } else { -1 };
             customer.city = if random.f64() < 0.1 { random.u8(..200) } else { customer.city };
             customer.tier = if random.f64() < 0.1 { some_tier(random) } else { customer.tier };
@@ -196,32 +196,32 @@ impl Customers {
         let (changed, churn) = (self.all.len() / 100, self.all.len() / 1000);
         let touched = self.choose(changed + churn, Skew::Uniform);
         self.update(&touched[..changed]);
-        touched[changed..].iter().for_each(|&place| self.all[place].is_deleted = true);
+        touched[changed..].iter().for_each(|&index| self.all[index].is_deleted = true);
         self.insert(churn);
         self.present().collect()
     }
 
     pub fn present(&self) -> impl Iterator<Item = usize> {
-        (0..self.all.len()).filter(|&place| !self.all[place].is_deleted)
+        (0..self.all.len()).filter(|&index| !self.all[index].is_deleted)
     }
 
     pub fn totals(&self) -> Totals {
         Totals {
             rows: self.present().count() as u64,
-            cents: self.present().map(|place| i64::from(self.all[place].cents)).sum(),
+            cents: self.present().map(|index| i64::from(self.all[index].cents)).sum(),
         }
     }
 
     /// Where the customers with the most versions are, and how many they have.
     pub fn busiest(&self, count: usize) -> Vec<(usize, usize)> {
-        let mut all: Vec<_> = self.present().map(|place| (place, usize::from(self.all[place].versions))).collect();
+        let mut all: Vec<_> = self.present().map(|index| (index, usize::from(self.all[index].versions))).collect();
         all.sort_by_key(|&(_, versions)| std::cmp::Reverse(versions));
         all.truncate(count);
         all
     }
 
-    fn batch(&self, places: &[usize]) -> Result<RecordBatch> {
-        let rows = || places.iter().map(|&place| (place + 1, &self.all[place]));
+    fn batch(&self, indexes: &[usize]) -> Result<RecordBatch> {
+        let rows = || indexes.iter().map(|&index| (index + 1, &self.all[index]));
         let text = |of: &dyn Fn(usize, &Customer) -> String| {
             Arc::new(StringArray::from_iter_values(rows().map(|(id, c)| of(id, c)))) as ArrayRef
         };
@@ -230,7 +230,7 @@ impl Customers {
         let email = |id, c: &Customer| {
             format!("{}.{}{id}@{}.example", names(c).0, names(c).1, self.domains[usize::from(c.domain)]).to_lowercase()
         };
-        let mut columns = self.key.columns(places);
+        let mut columns = self.key.columns(indexes);
         columns.extend([
             ("name".into(), text(&|_, c| format!("{} {}", names(c).0, names(c).1))),
             ("email".into(), text(&email)),
@@ -246,7 +246,7 @@ impl Customers {
         if let Some(micros) = self.time_micros {
             columns.push((
                 "changed".into(),
-                Arc::new(TimestampMicrosecondArray::from_value(micros, places.len()).with_timezone("UTC")),
+                Arc::new(TimestampMicrosecondArray::from_value(micros, indexes.len()).with_timezone("UTC")),
             ));
         }
         for column in BASE_COLUMNS..self.columns {
@@ -266,15 +266,15 @@ impl Customers {
         self.time_micros = Some(micros);
     }
 
-    pub fn batches(&mut self, mut places: Vec<usize>) -> impl Iterator<Item = Result<RecordBatch>> {
-        self.random.shuffle(&mut places);
-        (0..places.len())
+    pub fn batches(&mut self, mut indexes: Vec<usize>) -> impl Iterator<Item = Result<RecordBatch>> {
+        self.random.shuffle(&mut indexes);
+        (0..indexes.len())
             .step_by(BATCH_ROWS)
-            .map(move |start| self.batch(&places[start..places.len().min(start + BATCH_ROWS)]))
+            .map(move |start| self.batch(&indexes[start..indexes.len().min(start + BATCH_ROWS)]))
     }
 
-    pub fn write_parquet(&mut self, places: Vec<usize>, path: &Path) -> Result<()> {
-        write_parquet(self.batch(&[])?.schema(), self.batches(places), path)
+    pub fn write_parquet(&mut self, indexes: Vec<usize>, path: &Path) -> Result<()> {
+        write_parquet(self.batch(&[])?.schema(), self.batches(indexes), path)
     }
 }
 

@@ -96,12 +96,12 @@ fn sweeps(rows: usize) -> Vec<Plan> {
 fn generate(rows: usize, scenario: Scenario) -> Result<Loads> {
     let (mut customers, mut loads) = (Customers::new(scenario.columns), Vec::new());
     for load in 0..=scenario.loads {
-        let places = if load == 0 {
+        let indexes = if load == 0 {
             customers.insert(rows)
         } else {
             customers.round(scenario.batch_rows, scenario.update_share, scenario.skew)
         };
-        loads.push(customers.batches(places).collect::<Result<_>>()?);
+        loads.push(customers.batches(indexes).collect::<Result<_>>()?);
     }
     Ok(Loads::Generated { loads, segment_rows: rows.div_ceil(SEGMENTS_IN_THE_TABLE) })
 }

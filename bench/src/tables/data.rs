@@ -34,8 +34,8 @@ pub fn generate(folder: &Path, args: &Args) -> Result<Answers> {
     let (mut customers, mut loads, mut totals) =
         (Customers::new(args.columns as usize).keyed_by(args.key), Vec::new(), Vec::new());
     let mut write = |name: &str, change: &dyn Fn(&mut Customers) -> Vec<usize>| {
-        let (places, parquet) = (change(&mut customers), folder.join(name).with_extension("parquet"));
-        customers.write_parquet(places, &parquet)?;
+        let (indexes, parquet) = (change(&mut customers), folder.join(name).with_extension("parquet"));
+        customers.write_parquet(indexes, &parquet)?;
         if args.csv || loads.is_empty() {
             copy_as_csv(&parquet)?;
         }
@@ -49,9 +49,9 @@ pub fn generate(folder: &Path, args: &Args) -> Result<Answers> {
     }
     write("snapshot", &Customers::snapshot)?;
     write("half_unchanged", &|customers| {
-        let places = customers.choose(upsert_rows, Skew::Uniform);
-        customers.update(&places[..upsert_rows / 2]);
-        places
+        let indexes = customers.choose(upsert_rows, Skew::Uniform);
+        customers.update(&indexes[..upsert_rows / 2]);
+        indexes
     })?;
 
     let keys = keys_at(args.key, &customers.choose(200, Skew::Uniform))?;
@@ -62,10 +62,10 @@ pub fn generate(folder: &Path, args: &Args) -> Result<Answers> {
     Ok(answers)
 }
 
-fn keys_at(kind: KeyKind, places: &[usize]) -> Result<Vec<Key>> {
+fn keys_at(kind: KeyKind, indexes: &[usize]) -> Result<Vec<Key>> {
     let mut lines = Vec::new();
     Output::new(Format::JsonLines).write(
-        RecordBatch::try_from_iter(kind.columns(places))?.into(),
+        RecordBatch::try_from_iter(kind.columns(indexes))?.into(),
         &mut lines,
         "keys",
     )?;

@@ -70,7 +70,7 @@ fn hints(error: &Error, command: &Command, name: &str) -> Vec<String> {
     let flags: Vec<_> = cli
         .find_subcommand(name)
         .into_iter()
-        .flat_map(|own| own.get_arguments())
+        .flat_map(|subcommand| subcommand.get_arguments())
         .filter_map(|arg| arg.get_long())
         .collect();
     let can_follow = |remedy: &&Remedy| {

@@ -38,17 +38,17 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
         ),
     ];
     facts.iter().for_each(|(name, value)| say(format_args!("{name:<12}{value}")));
-    for (place, (name, ty)) in schema.columns().enumerate() {
+    for (index, (name, ty)) in schema.columns().enumerate() {
         let role = match () {
             () if schema.key().contains(&name) => " (key)",
             () if schema.sequence() == Some(name) => " (sequence)",
             () if schema.ignored().contains(&name) => " (ignored)",
             () => "",
         };
-        say(format_args!("{:<12}{name}: {ty}{role}", if place == 0 { "columns" } else { "" }));
+        say(format_args!("{:<12}{name}: {ty}{role}", if index == 0 { "columns" } else { "" }));
     }
-    for (place, rule) in schema.checks().iter().enumerate() {
-        say(format_args!("{:<12}{rule}", if place == 0 { "checks" } else { "" }));
+    for (index, rule) in schema.checks().iter().enumerate() {
+        say(format_args!("{:<12}{rule}", if index == 0 { "checks" } else { "" }));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The largest inputs that are accepted. Anything larger is refused at once, with its place.
+//! The largest inputs that are accepted. Anything larger is refused at once, with its location.
 
 /// The most columns of a table.
 pub const MAX_COLUMNS: usize = 4096;

@@ -354,6 +354,6 @@ def renumbered(history: Any, versions: list[int]) -> Any:
     """Rows of a shard's history with `_version` in the whole table's numbers, which its rollbacks do not count in."""
     if "_version" not in history.schema.names:
         return history
-    place = history.schema.get_field_index("_version")
-    numbers = pc.index_in(history.column(place), pa.array(versions, pa.int64())).cast(pa.int64())
-    return history.set_column(place, history.schema.field(place), numbers)
+    index = history.schema.get_field_index("_version")
+    numbers = pc.index_in(history.column(index), pa.array(versions, pa.int64())).cast(pa.int64())
+    return history.set_column(index, history.schema.field(index), numbers)

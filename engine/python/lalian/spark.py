@@ -193,8 +193,8 @@ def _open_or_create(rows: DataFrame, path: Path, options: dict[str, Any]) -> Sha
     return table
 
 
-def _load(operation: str, rows: DataFrame, place: Path | ShardedTable, options: dict[str, Any]) -> Commit:
-    table = place if isinstance(place, ShardedTable) else _open_or_create(rows, place, options)
+def _load(operation: str, rows: DataFrame, target: Path | ShardedTable, options: dict[str, Any]) -> Commit:
+    table = target if isinstance(target, ShardedTable) else _open_or_create(rows, target, options)
 
     def run_tasks(job: Job) -> dict[int, Report]:
         def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

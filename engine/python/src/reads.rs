@@ -59,8 +59,9 @@ impl Snapshot {
     }
 
     fn at(&self, py: Python, version: Option<u64>, as_of: Option<AnyValue>) -> PyResult<Self> {
-        let own = self.0.at_version(version.unwrap_or(self.0.version()));
-        own.and_then(|own| as_of.map_or(Ok(own.clone()), |position| own.as_of(position)))
+        let snapshot = self.0.at_version(version.unwrap_or(self.0.version()));
+        snapshot
+            .and_then(|snapshot| as_of.map_or(Ok(snapshot.clone()), |position| snapshot.as_of(position)))
             .map(Self)
             .map_err(|error| to_python(py, &error))
     }
@@ -83,9 +84,11 @@ impl Snapshot {
 
     fn scan(&self, py: Python, keywords: Keywords) -> PyResult<Stream> {
         let options = part(py, &keywords)?.into_iter().fold(ScanOptions::new(), ScanOptions::part);
-        let options =
-            keywords.conditions()?.into_iter().fold(options, |own, (name, sign, value)| own.filter(name, sign, value));
-        let options = keywords.apply(options, "columns", |own, Texts(names)| own.columns(names))?;
+        let options = keywords
+            .conditions()?
+            .into_iter()
+            .fold(options, |built, (name, sign, value)| built.filter(name, sign, value));
+        let options = keywords.apply(options, "columns", |built, Texts(names)| built.columns(names))?;
         let (options, limit) = (keywords.apply(options, "unordered", ScanOptions::unordered)?, keywords.take("limit")?);
         keywords
             .finish()
@@ -96,15 +99,17 @@ impl Snapshot {
         let mut options = part(py, &keywords)?
             .into_iter()
             .fold(key.into_iter().fold(HistoryOptions::new(), HistoryOptions::key), HistoryOptions::part);
-        options =
-            keywords.conditions()?.into_iter().fold(options, |own, (name, sign, value)| own.filter(name, sign, value));
-        options = keywords.apply(options, "columns", |own, Texts(names)| own.columns(names))?;
-        options = keywords.apply(options, "rename", |own, Pairs::<String>(names)| {
-            names.into_iter().fold(own, |own, (old, new)| own.rename(old, new))
+        options = keywords
+            .conditions()?
+            .into_iter()
+            .fold(options, |built, (name, sign, value)| built.filter(name, sign, value));
+        options = keywords.apply(options, "columns", |built, Texts(names)| built.columns(names))?;
+        options = keywords.apply(options, "rename", |built, Pairs::<String>(names)| {
+            names.into_iter().fold(built, |built, (old, new)| built.rename(old, new))
         })?;
-        options = keywords.apply(options, "from_", |own, position: AnyValue| own.from(position))?;
-        options = keywords.apply(options, "to", |own, position: AnyValue| own.to(position))?;
-        options = keywords.apply(options, "open_end", |own, position: AnyValue| own.open_end(position))?;
+        options = keywords.apply(options, "from_", |built, position: AnyValue| built.from(position))?;
+        options = keywords.apply(options, "to", |built, position: AnyValue| built.to(position))?;
+        options = keywords.apply(options, "open_end", |built, position: AnyValue| built.open_end(position))?;
         options = keywords.apply(
             keywords.apply(options, "dates", HistoryOptions::dates)?,
             "end_inclusive",
@@ -140,8 +145,8 @@ impl Snapshot {
     }
 
     fn join(&self, py: Python, facts: &Bound<PyAny>, on: Texts, time: String, keywords: Keywords) -> PyResult<Stream> {
-        let options =
-            keywords.apply(JoinOptions::new(on.0, time), "unmatched", |own, value: AnyValue| own.unmatched(value))?;
+        let options = keywords
+            .apply(JoinOptions::new(on.0, time), "unmatched", |built, value: AnyValue| built.unmatched(value))?;
         let (options, read) = (keywords.apply(options, "row_id", JoinOptions::row_id)?, keywords.read()?);
         let path = facts.extract::<PathBuf>();
         // A frame has its own types.

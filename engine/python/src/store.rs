@@ -56,8 +56,8 @@ impl Store {
     fn snapshot(&self, py: Python, version: Option<u64>, as_of: Option<AnyValue>) -> PyResult<StoreSnapshot> {
         call(py, || {
             let now = self.0.snapshot()?;
-            let own = version.map_or(Ok(now.clone()), |version| now.at_version(version))?;
-            as_of.map_or(Ok(own.clone()), |time| own.as_of(time)).map(StoreSnapshot)
+            let then = version.map_or(Ok(now.clone()), |version| now.at_version(version))?;
+            as_of.map_or(Ok(then.clone()), |time| then.as_of(time)).map(StoreSnapshot)
         })
     }
 
@@ -95,7 +95,7 @@ impl Store {
                 found.push((
                     next.commit.version(),
                     next.purged,
-                    next.changes.into_iter().map(|own| (own.key, own.before, own.after)).collect(),
+                    next.changes.into_iter().map(|change| (change.key, change.before, change.after)).collect(),
                 ));
             }
             Ok(found)
@@ -138,8 +138,15 @@ impl StoreSnapshot {
     }
 
     fn history(&self, py: Python, key: &[u8]) -> PyResult<Vec<Revision>> {
-        let revision = |own: store::Revision| {
-            (own.value, own.valid_from, own.valid_to, own.deleted, own.commit.version(), own.commit.meta().to_vec())
+        let revision = |stored: store::Revision| {
+            (
+                stored.value,
+                stored.valid_from,
+                stored.valid_to,
+                stored.deleted,
+                stored.commit.version(),
+                stored.commit.meta().to_vec(),
+            )
         };
         call(py, || Ok(self.0.history(key)?.into_iter().map(revision).collect()))
     }
@@ -181,26 +188,26 @@ fn is_over() -> Error {
 #[pymethods]
 impl Transaction {
     fn get(&self, py: Python, key: &[u8]) -> PyResult<Option<Vec<u8>>> {
-        self.with(py, |own| own.get(key))
+        self.with(py, |transaction| transaction.get(key))
     }
 
     fn range(&self, py: Python, start: Option<Bytes>, end: Option<Bytes>) -> PyResult<Vec<Entry>> {
-        self.with(py, |own| own.range::<Bytes>(bounds(start, end)))
+        self.with(py, |transaction| transaction.range::<Bytes>(bounds(start, end)))
     }
 
     fn write(&self, py: Python, key: &[u8], value: Option<&[u8]>) -> PyResult<()> {
-        self.with(py, |own| {
+        self.with(py, |transaction| {
             match value {
-                Some(value) => own.put(key, value),
-                None => own.delete(key),
+                Some(value) => transaction.put(key, value),
+                None => transaction.delete(key),
             }
             Ok(())
         })
     }
 
     fn commit(&self, py: Python) -> PyResult<u64> {
-        let own = py.detach(|| self.0.lock().unwrap_or_else(PoisonError::into_inner).take());
-        let own = own.ok_or_else(|| to_python(py, &is_over()))?;
-        call(py, || Ok(own.commit()?.version()))
+        let transaction = py.detach(|| self.0.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let transaction = transaction.ok_or_else(|| to_python(py, &is_over()))?;
+        call(py, || Ok(transaction.commit()?.version()))
     }
 }

@@ -84,7 +84,7 @@ impl Stream {
             )
         };
         let output =
-            keywords.apply(Output::new(format.ok_or_else(unnamed)?), "null", |own, text: String| own.null(text))?;
+            keywords.apply(Output::new(format.ok_or_else(unnamed)?), "null", |built, text: String| built.null(text))?;
         let (output, rows) =
             (keywords.apply(output, "escape_formulas", Output::escape_formulas)?, self.interruptible()?);
         let input = keywords.take::<PathBuf>("input")?;

@@ -25,7 +25,7 @@ fn report(commit: &Commit, table: &Table, compacts: bool) -> lalian::Result<Repo
         &mut row,
         "memory",
     )?;
-    let changes = commit.column_changes().map(|own| (own.column.clone(), own.rows));
+    let changes = commit.column_changes().map(|change| (change.column.clone(), change.rows));
     let more = json!({"column_changes": serde_json::Value::from_iter(changes), "sole_cause": commit.sole_cause()});
     // The commit has landed, so a failure here must not pass for one of it.
     let failure = (compacts && !commit.skipped()).then(|| table.compact().err()).flatten();
@@ -104,21 +104,25 @@ pub(crate) fn load(
 
 fn alteration(keywords: &Keywords) -> PyResult<Alteration> {
     type Types = Pairs<Named<ColumnType>>;
-    let own = keywords.apply(Alteration::new(), "mode", |own, Named(mode)| own.mode(mode))?;
-    let own = keywords.apply(own, "rename", |own, Pairs::<String>(all)| {
-        all.into_iter().fold(own, |own, (old, new)| own.rename_column(old, new))
+    let alteration = keywords.apply(Alteration::new(), "mode", |alteration, Named(mode)| alteration.mode(mode))?;
+    let alteration = keywords.apply(alteration, "rename", |alteration, Pairs::<String>(all)| {
+        all.into_iter().fold(alteration, |alteration, (old, new)| alteration.rename_column(old, new))
     })?;
-    let own = keywords.apply(own, "add", |own, all: Types| {
-        all.0.into_iter().fold(own, |own, (name, ty)| own.add_column(name, ty.0))
+    let alteration = keywords.apply(alteration, "add", |alteration, all: Types| {
+        all.0.into_iter().fold(alteration, |alteration, (name, ty)| alteration.add_column(name, ty.0))
     })?;
-    let own = keywords.apply(own, "widen", |own, all: Types| {
-        all.0.into_iter().fold(own, |own, (name, ty)| own.widen_column(name, ty.0))
+    let alteration = keywords.apply(alteration, "widen", |alteration, all: Types| {
+        all.0.into_iter().fold(alteration, |alteration, (name, ty)| alteration.widen_column(name, ty.0))
     })?;
-    let own = keywords.apply(own, "drop", |own, Texts(names)| names.into_iter().fold(own, Alteration::drop_column))?;
-    let own = keywords.apply(own, "check", |own, Texts(rules)| rules.into_iter().fold(own, Alteration::check))?;
-    let own =
-        keywords.apply(own, "drop_check", |own, Texts(rules)| rules.into_iter().fold(own, Alteration::drop_check))?;
-    keywords.apply(own, "ignore", |own, Texts(names)| own.ignore(names))
+    let alteration = keywords.apply(alteration, "drop", |alteration, Texts(names)| {
+        names.into_iter().fold(alteration, Alteration::drop_column)
+    })?;
+    let alteration = keywords
+        .apply(alteration, "check", |alteration, Texts(rules)| rules.into_iter().fold(alteration, Alteration::check))?;
+    let alteration = keywords.apply(alteration, "drop_check", |alteration, Texts(rules)| {
+        rules.into_iter().fold(alteration, Alteration::drop_check)
+    })?;
+    keywords.apply(alteration, "ignore", |alteration, Texts(names)| alteration.ignore(names))
 }
 
 type Write = Box<dyn FnOnce(&Table, &WriteOptions) -> lalian::Result<Commit> + Send>;

@@ -84,7 +84,7 @@ impl Catalog {
 
     /// A name that was not given a path is one itself.
     fn path_of<'a>(&'a self, name: &'a str) -> &'a Path {
-        find_name(self.paths.iter().map(|known| &*known.0), name).map_or(Path::new(name), |place| &self.paths[place].1)
+        find_name(self.paths.iter().map(|known| &*known.0), name).map_or(Path::new(name), |index| &self.paths[index].1)
     }
 
     pub(crate) fn is_named_or_table(&self, name: &str) -> bool {

@@ -130,9 +130,9 @@ impl Job {
         runner.lock_targets(&steps)?;
         let is_alone = steps.len() == 1;
         steps.into_iter().try_for_each(|step| {
-            let place = step.place();
+            let location = step.location();
             let outcome = runner.run(step).and_then(|outcome| outcome.map_or(Ok(()), &mut report));
-            outcome.map_err(|error| if is_alone { error } else { error.at(place) })
+            outcome.map_err(|error| if is_alone { error } else { error.at(location) })
         })
     }
 }

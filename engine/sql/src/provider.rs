@@ -89,7 +89,9 @@ impl Provider {
 
 /// The one key that `conditions` allow, if they fix all its columns.
 fn only_key(snapshot: &Snapshot, conditions: &[Condition]) -> Option<Vec<Value>> {
-    let value = |name: &str| Some(conditions.iter().find(|own| own.0 == name && own.1 == Comparison::Equal)?.2.clone());
+    let value = |name: &str| {
+        Some(conditions.iter().find(|condition| condition.0 == name && condition.1 == Comparison::Equal)?.2.clone())
+    };
     snapshot.schema().key().into_iter().map(value).collect()
 }
 
@@ -148,7 +150,7 @@ impl TableProvider for Provider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let schema = projection.map_or(Ok(self.schema()), |places| self.schema.project(places).map(Arc::new))?;
+        let schema = projection.map_or(Ok(self.schema()), |indexes| self.schema.project(indexes).map(Arc::new))?;
         let names = schema.fields().iter().map(|field| field.name().clone()).collect();
         let conditions = filters.iter().filter_map(|filter| self.condition(filter)).collect();
         let partitions = session.config().target_partitions();
@@ -191,13 +193,14 @@ impl PartitionStream for Partition {
         let (sender, schema, read, limit) = (stream.tx(), self.schema.clone(), self.read.clone(), self.limit);
         stream.spawn_blocking(move || {
             let rows = read().map_err(to_datafusion)?.limit(limit.unwrap_or(usize::MAX));
-            let places = schema
+            let indexes = schema
                 .fields()
                 .iter()
                 .map(|field| rows.schema().index_of(field.name()))
                 .collect::<Result<Vec<_>, _>>()?;
             for batch in rows {
-                let batch: RecordBatch = batch.map_err(to_datafusion)?.project(&places)?.with_schema(schema.clone())?;
+                let batch: RecordBatch =
+                    batch.map_err(to_datafusion)?.project(&indexes)?.with_schema(schema.clone())?;
                 if sender.blocking_send(Ok(batch)).is_err() {
                     break;
                 }

@@ -50,13 +50,13 @@ fn selection_of(query: &ast::Query) -> Selection {
     }
 }
 
-fn place(number: usize, line: u64) -> String {
+fn location(number: usize, line: u64) -> String {
     format!("step {number} (line {line})")
 }
 
 impl Step {
-    pub(crate) fn place(&self) -> String {
-        place(self.number, self.line)
+    pub(crate) fn location(&self) -> String {
+        location(self.number, self.line)
     }
 }
 
@@ -162,7 +162,7 @@ pub(crate) fn parse(script: &str, variables: &[(String, String)]) -> Result<Vec<
             Ok((statement, None))
         };
         let line = first.span.start.line;
-        let (statement, write) = read().map_err(|error| error.at(place(number, line)))?;
+        let (statement, write) = read().map_err(|error| error.at(location(number, line)))?;
         steps.push(Step { number, line, statement, write });
     }
 }

@@ -166,11 +166,12 @@ impl Oracle {
                 continue;
             }
             let stored = self.in_force(&key, position, self.version()).map(|event| (event.position, event.row));
-            let own = pending
+            let of_key = pending
                 .iter()
                 .rfind(|((other, _), _)| *other == key)
                 .map(|((_, position), row)| (*position, row.clone()));
-            let in_force = stored.into_iter().chain(own).max_by_key(|(position, _)| *position).and_then(|(_, row)| row);
+            let in_force =
+                stored.into_iter().chain(of_key).max_by_key(|(position, _)| *position).and_then(|(_, row)| row);
             row.retain(|name, _| !unsent.contains(name));
             row.extend(in_force.into_iter().flatten().filter(|(name, _)| unsent.contains(name)));
             pending.insert((key, position), (!is_delete).then_some(row));
@@ -203,11 +204,11 @@ impl Oracle {
     pub fn last_version_to_reach(&self, horizon: i64) -> u64 {
         let mut versions: BTreeSet<u64> =
             self.reach.iter().filter(|(_, reach)| **reach <= horizon).map(|(v, _)| *v).collect();
-        for &(target, own) in &self.rollbacks {
+        for &(target, rollback) in &self.rollbacks {
             // A rollback writes old rows again, so one that undoes another reaches as far back as those.
-            let undoes_rollback = self.rollbacks.iter().any(|&(_, other)| target < other && other < own);
-            if undoes_rollback || versions.range(target + 1..own).next().is_some() {
-                versions.insert(own);
+            let undoes_rollback = self.rollbacks.iter().any(|&(_, other)| target < other && other < rollback);
+            if undoes_rollback || versions.range(target + 1..rollback).next().is_some() {
+                versions.insert(rollback);
             }
         }
         versions.last().copied().unwrap_or(0)
@@ -235,9 +236,9 @@ impl Oracle {
             events.insert((key.clone(), self.after(key, at)), None);
         }
         for (key, row) in wanted.iter().filter(|(key, row)| !self.keeps_out(key, position_of(row).unwrap_or(at))) {
-            let own = position_of(row).filter(|&own| self.last(key).is_none_or(|last| own > last.position));
-            if own.is_some() || !self.identical(present.get(key), Some(row)) {
-                events.insert((key.clone(), own.unwrap_or(self.after(key, at))), Some(row.clone()));
+            let given = position_of(row).filter(|&given| self.last(key).is_none_or(|last| given > last.position));
+            if given.is_some() || !self.identical(present.get(key), Some(row)) {
+                events.insert((key.clone(), given.unwrap_or(self.after(key, at))), Some(row.clone()));
             }
         }
         self.commit(at, events);

@@ -44,11 +44,11 @@ pub fn present(table: &Table) -> String {
 /// The inverse of [`shown`], as text for the table to read. The first row names the columns.
 pub fn rows(text: &str) -> RecordBatch {
     let lines: Vec<Vec<&str>> = text.split_whitespace().map(|line| line.split(',').collect()).collect();
-    let column = |place: usize| {
-        lines[1..].iter().map(|line| Some(line[place]).filter(|cell| !cell.is_empty())).collect::<StringArray>()
+    let column = |index: usize| {
+        lines[1..].iter().map(|line| Some(line[index]).filter(|cell| !cell.is_empty())).collect::<StringArray>()
     };
     RecordBatch::try_from_iter(
-        lines[0].iter().enumerate().map(|(place, name)| (name, Arc::new(column(place)) as ArrayRef)),
+        lines[0].iter().enumerate().map(|(index, name)| (name, Arc::new(column(index)) as ArrayRef)),
     )
     .unwrap()
 }

@@ -9,7 +9,7 @@ use crate::codec::packed::word_at;
 const BITS_PER_KEY: usize = 10;
 
 #[inline]
-fn place(hash: u64, words: usize) -> (usize, u64) {
+fn word_and_bits(hash: u64, words: usize) -> (usize, u64) {
     let word = ((hash >> 32).wrapping_mul(words as u64) >> 32) as usize;
     (word, (0..5).fold(0, |bits, part| bits | 1 << ((hash >> (6 * part)) & 63)))
 }
@@ -17,7 +17,7 @@ fn place(hash: u64, words: usize) -> (usize, u64) {
 pub(crate) fn write(out: &mut EnvelopeWriter, hashes: impl ExactSizeIterator<Item = u64>) -> Span {
     let mut words = vec![0u64; (hashes.len() * BITS_PER_KEY).div_ceil(64).max(1)];
     for hash in hashes {
-        let (word, bits) = place(hash, words.len());
+        let (word, bits) = word_and_bits(hash, words.len());
         words[word] |= bits;
     }
     out.section(|out| out.extend(words.iter().flat_map(|word| word.to_le_bytes())))
@@ -25,6 +25,6 @@ pub(crate) fn write(out: &mut EnvelopeWriter, hashes: impl ExactSizeIterator<Ite
 
 #[inline]
 pub(crate) fn may_hold(file: &Checked, filter: Span, hash: u64) -> Result<bool> {
-    let (word, bits) = place(hash, filter.len() / 8);
+    let (word, bits) = word_and_bits(hash, filter.len() / 8);
     Ok(word_at(file.get(filter.part(word * 8..word * 8 + 8))?, 0) & bits == bits)
 }

@@ -86,8 +86,8 @@ pub fn add_hashes(column: &dyn Array, seed: u64, sums: &mut [u64]) {
             let mut items = vec![0; offsets[lists.len()] as usize - first];
             add_hashes(&lists.values().slice(first, items.len()), 0, &mut items);
             add(column, seed, sums, |row| {
-                let own = &items[offsets[row] as usize - first..offsets[row + 1] as usize - first];
-                own.iter().fold(1, |hash, item| mix(hash ^ item))
+                let of_row = &items[offsets[row] as usize - first..offsets[row + 1] as usize - first];
+                of_row.iter().fold(1, |hash, item| mix(hash ^ item))
             });
         }
         DataType::Struct(_) => {

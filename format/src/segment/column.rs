@@ -57,14 +57,14 @@ struct Output {
 }
 
 impl Output {
-    /// Adds the entries at `places`. `are_adjacent` says that their bytes follow one another in `body`.
-    fn gather(&mut self, entries: &Entries, body: &[u8], places: &[u32], are_adjacent: bool) -> Option<()> {
+    /// Adds the entries at `entry_indexes`. `are_adjacent` says that their bytes follow one another in `body`.
+    fn gather(&mut self, entries: &Entries, body: &[u8], entry_indexes: &[u32], are_adjacent: bool) -> Option<()> {
         if entries.spans.is_empty() {
             self.words.reserve_exact(self.rows.saturating_sub(self.words.len()));
-            self.words.extend(places.iter().map(|&place| entries.words[place as usize]));
+            self.words.extend(entry_indexes.iter().map(|&index| entries.words[index as usize]));
             return Some(());
         }
-        let (spans, mut end) = (places.iter().map(|&place| entries.spans[place as usize]), self.bytes.len());
+        let (spans, mut end) = (entry_indexes.iter().map(|&index| entries.spans[index as usize]), self.bytes.len());
         self.offsets.reserve_exact((self.rows + 1).saturating_sub(self.offsets.len()));
         self.offsets.extend(spans.clone().map(|span| {
             end += span.len as usize;
@@ -81,7 +81,7 @@ impl Output {
             Some(first) => self.bytes.extend_from_slice(&body[first.start as usize..][..added]),
             None => {
                 let values = spans.map(|span| (&body[span.start as usize..], span.len as usize));
-                append_values(values, added / places.len().max(1), &mut self.bytes);
+                append_values(values, added / entry_indexes.len().max(1), &mut self.bytes);
             }
         }
         Some(())
@@ -99,7 +99,7 @@ pub struct ColumnDecoder<'a> {
     /// A page's levels, and then its dictionary codes.
     numbers: Vec<u64>,
     /// Which entry each wanted row of a page has.
-    places: Vec<u32>,
+    entry_indexes: Vec<u32>,
     nulls: NullBufferBuilder,
     output: Output,
 }
@@ -121,7 +121,7 @@ impl<'a> ColumnDecoder<'a> {
             entries: Entries::default(),
             spare,
             numbers: Vec::new(),
-            places: Vec::new(),
+            entry_indexes: Vec::new(),
             nulls: NullBufferBuilder::new(rows),
             output: Output { rows, words: Vec::new(), offsets: vec![0], bytes: Vec::new() },
         })
@@ -129,22 +129,22 @@ impl<'a> ColumnDecoder<'a> {
 
     /// Adds the rows `wanted`, which ascend strictly, of the data page `bytes`, which holds `rows`.
     pub fn append(&mut self, bytes: &[u8], rows: std::ops::Range<RowId>, wanted: &[RowId]) -> Option<()> {
-        let Self { kind, numbers, places, .. } = self;
+        let Self { kind, numbers, entry_indexes, .. } = self;
         let (header, body) = page::open(bytes, kind.compression, &mut self.spare)?;
         let (levels_len, rest) = body.split_first_chunk().filter(|_| header.values == rows.len())?;
         let (levels, body) = rest.split_at_checked(u32::from_le_bytes(*levels_len) as usize)?;
-        places.clear();
-        places.extend(wanted.iter().map(|row| row - rows.start));
+        entry_indexes.clear();
+        entry_indexes.extend(wanted.iter().map(|row| row - rows.start));
         let mut count = rows.len();
         if page::are_all_present(levels, count) {
             self.nulls.append_n_non_nulls(wanted.len());
         } else {
             numbers.resize(count, 0);
             page::hybrid(levels, 1, numbers)?;
-            let valid = BooleanBuffer::collect_bool(places.len(), |at| numbers[places[at] as usize] == 1);
+            let valid = BooleanBuffer::collect_bool(entry_indexes.len(), |at| numbers[entry_indexes[at] as usize] == 1);
             self.nulls.append_buffer(&NullBuffer::new(valid));
             count = number_the_present(numbers);
-            places.iter_mut().for_each(|place| *place = numbers[*place as usize] as u32);
+            entry_indexes.iter_mut().for_each(|index| *index = numbers[*index as usize] as u32);
         }
         if header.encoding != RLE_DICTIONARY {
             self.entries.fill(body, header.encoding, kind.physical, count)?;
@@ -152,7 +152,7 @@ impl<'a> ColumnDecoder<'a> {
             return self.output.gather(
                 &self.entries,
                 body,
-                places,
+                entry_indexes,
                 is_whole && header.encoding == DELTA_LENGTH_BYTE_ARRAY,
             );
         }
@@ -163,8 +163,8 @@ impl<'a> ColumnDecoder<'a> {
             numbers.iter().fold(true, |so_far, &code| so_far & (code < self.dictionary_len as u64)).then_some(())?;
         }
         numbers.push(self.dictionary_len as u64);
-        places.iter_mut().for_each(|place| *place = numbers[*place as usize] as u32);
-        self.output.gather(&self.dictionary, &self.dictionary_body, places, false)
+        entry_indexes.iter_mut().for_each(|index| *index = numbers[*index as usize] as u32);
+        self.output.gather(&self.dictionary, &self.dictionary_body, entry_indexes, false)
     }
 
     /// The rows that were added.
@@ -177,7 +177,7 @@ impl<'a> ColumnDecoder<'a> {
     }
 }
 
-/// Turns each row's level into the place of its value, where NULLs get the place after the last. Returns that.
+/// Turns each row's level into the index of its value, where NULLs get the index after the last. Returns that.
 fn number_the_present(levels: &mut [u64]) -> usize {
     let (count, mut next) = (levels.iter().sum::<u64>(), 0);
     for level in levels {
@@ -269,13 +269,13 @@ mod tests {
             let encoded = encode(FileId(1), RowsetId(1), &table, &[stored], layout).unwrap();
             let index = Index::open(test_file(), encoded.index.into(), FileId(1), rows as u32).unwrap();
             let data = SegmentData::open(test_file(), encoded.data.into(), &index, "UTC").unwrap();
-            for (place, column) in columns.iter().enumerate() {
+            for (item_index, column) in columns.iter().enumerate() {
                 for share in [0.002, 0.9, 1.0] {
                     let wanted: Vec<_> = (0..rows as u32).filter(|_| random.f64() < share).collect();
-                    let values = data.read_directly(place, &wanted).unwrap().expect("a flat column");
+                    let values = data.read_directly(item_index, &wanted).unwrap().expect("a flat column");
                     values.to_data().validate_full().unwrap();
                     let taken = arrow_select::take::take(column, &UInt32Array::from(wanted), None).unwrap();
-                    assert_eq!(&values, &taken, "seed {seed}, column {place}");
+                    assert_eq!(&values, &taken, "seed {seed}, column {item_index}");
                 }
             }
         }

@@ -71,9 +71,9 @@ pub fn array_bytes(array: &dyn Array) -> usize {
 }
 
 fn schema<'a>(columns: impl Iterator<Item = (FieldId, &'a str, &'a ColumnType)>, timezone: &str) -> SchemaRef {
-    let own = columns.map(|(id, name, ty)| (id.0, name, ty.to_arrow(timezone)));
-    let hidden = HIDDEN.into_iter().zip(0..).map(|((name, ty), place)| (TOP_FIELD_ID - place, name, ty));
-    let fields = own.chain(hidden).map(|(id, name, ty)| {
+    let visible = columns.map(|(id, name, ty)| (id.0, name, ty.to_arrow(timezone)));
+    let hidden = HIDDEN.into_iter().zip(0..).map(|((name, ty), index)| (TOP_FIELD_ID - index, name, ty));
+    let fields = visible.chain(hidden).map(|(id, name, ty)| {
         Field::new(name, ty, true)
             .with_metadata(HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]))
     });

@@ -150,11 +150,12 @@ fn take_deltas(rest: &mut &[u8], mut values: &mut [u64]) -> Option<()> {
     while !values.is_empty() {
         let least = varint::take_signed(rest)? as u64;
         for &width in rest.split_off(..miniblocks)? {
-            let (own, width, packed) = (values.split_off_mut(..per_miniblock.min(values.len()))?, width.into(), *rest);
-            if !own.is_empty() {
+            let (miniblock, width, packed) =
+                (values.split_off_mut(..per_miniblock.min(values.len()))?, width.into(), *rest);
+            if !miniblock.is_empty() {
                 rest.split_off(..per_miniblock * width / 8).filter(|_| width <= 64)?;
-                unpack(packed, width, own);
-                for value in own {
+                unpack(packed, width, miniblock);
+                for value in miniblock {
                     last = last.wrapping_add(least.wrapping_add(*value));
                     *value = last;
                 }
@@ -181,7 +182,7 @@ pub(super) fn words(mut body: &[u8], encoding: i64, physical: Type, values: &mut
     }
 }
 
-/// Fills `spans` with the places of texts, which all lie within `body`. `lengths` is scratch space.
+/// Fills `spans` with the bounds of texts, which all lie within `body`. `lengths` is scratch space.
 pub(super) fn texts(body: &[u8], encoding: i64, spans: &mut [Span], lengths: &mut Vec<u64>) -> Option<()> {
     let mut rest = body;
     match encoding {

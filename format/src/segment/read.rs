@@ -54,7 +54,7 @@ pub struct PageBounds {
 }
 
 impl SegmentData {
-    /// Reads the footer and the places of the pages.
+    /// Reads the footer and the offsets of the pages.
     pub fn open(path: Arc<Path>, bytes: Bytes, index: &Index, timezone: &str) -> Result<Self> {
         let file = CheckedFile(Arc::new(Checked::new(path, bytes, index.data_checksums()?)?));
         let schema = super::schema(index.columns().iter().map(|c| (c.id, c.name.as_str(), &c.ty)), timezone);
@@ -79,14 +79,16 @@ impl SegmentData {
         }
         for batch in self.decode(&all, std::slice::from_ref(&(0..rows)), VERIFIED_BATCH_ROWS)? {
             let batch = batch?;
-            let own = next..next + batch.num_rows() as RowId;
-            let keys = key::encode(&key_columns.clone().map(|place| batch.column(place).clone()).collect::<Vec<_>>())?;
-            if keys != index.keys(own.clone())?
-                || batch.columns()[stored.len()..] != hidden_columns(&index.stamps(own.clone())?)
+            let batch_rows = next..next + batch.num_rows() as RowId;
+            let keys = key::encode(
+                &key_columns.clone().map(|item_index| batch.column(item_index).clone()).collect::<Vec<_>>(),
+            )?;
+            if keys != index.keys(batch_rows.clone())?
+                || batch.columns()[stored.len()..] != hidden_columns(&index.stamps(batch_rows.clone())?)
             {
-                return Err(self.file.0.damaged(format_args!("rows {own:?} are not those of its index")));
+                return Err(self.file.0.damaged(format_args!("rows {batch_rows:?} are not those of its index")));
             }
-            next = own.end;
+            next = batch_rows.end;
         }
         Ok(())
     }
@@ -145,7 +147,7 @@ impl SegmentData {
         self.read(column, &(starts[page]..starts[page + 1]).collect::<Vec<_>>())
     }
 
-    /// The values of `rows`, which ascend strictly, in the column at place `column` of the segment.
+    /// The values of `rows`, which ascend strictly, in the column at index `column` of the segment.
     pub fn read(&self, column: usize, rows: &[RowId]) -> Result<ArrayRef> {
         self.read_directly(column, rows)?.map_or_else(|| self.read_through_arrow(column, rows), Ok)
     }
@@ -165,10 +167,10 @@ impl SegmentData {
         };
         while let Some(&next) = rows.first() {
             let (page, wanted) = (self.page_of(column, next)?.0, rows);
-            let (own, place) = (starts[page]..starts[page + 1], &pages[page]);
-            rows = &rows[rows[..rows.len().min(own.len())].partition_point(|&row| row < own.end)..];
-            let page = bytes(place.offset, place.offset.saturating_add(place.compressed_page_size.into()))?;
-            if decoder.append(page, own, &wanted[..wanted.len() - rows.len()]).is_none() {
+            let (page_rows, location) = (starts[page]..starts[page + 1], &pages[page]);
+            rows = &rows[rows[..rows.len().min(page_rows.len())].partition_point(|&row| row < page_rows.end)..];
+            let page = bytes(location.offset, location.offset.saturating_add(location.compressed_page_size.into()))?;
+            if decoder.append(page, page_rows, &wanted[..wanted.len() - rows.len()]).is_none() {
                 return Ok(None);
             }
         }
@@ -176,10 +178,10 @@ impl SegmentData {
     }
 
     fn read_through_arrow(&self, column: usize, rows: &[RowId]) -> Result<ArrayRef> {
-        let (mut ranges, mut places, mut decoded) = (Vec::new(), Vec::with_capacity(rows.len()), 0);
+        let (mut ranges, mut indexes, mut decoded) = (Vec::new(), Vec::with_capacity(rows.len()), 0);
         for near in rows.chunk_by(|a, b| b - a <= SHORTEST_SKIP_ROWS) {
             let range = near[0]..near[near.len() - 1] + 1;
-            places.extend(near.iter().map(|row| decoded + row - range.start));
+            indexes.extend(near.iter().map(|row| decoded + row - range.start));
             decoded += range.len() as RowId;
             ranges.push(range);
         }
@@ -191,7 +193,7 @@ impl SegmentData {
         let values = batch.ok_or_else(|| self.file.0.damaged("it has too few rows"))?.column(0).clone();
         match values.len() == rows.len() {
             true => Ok(values),
-            false => take(&values, &UInt32Array::from(places), None).map_err(|error| self.file.blame(error)),
+            false => take(&values, &UInt32Array::from(indexes), None).map_err(|error| self.file.blame(error)),
         }
     }
 

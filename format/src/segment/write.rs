@@ -29,7 +29,7 @@ const DICTIONARY_BYTES: usize = 16 << 10;
 /// How a segment trades size for speed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
-    /// Quick to write, for small deltas that a compaction will soon replace.
+    /// Quick to write, for small delta rowsets that a compaction will soon replace.
     Light,
     /// Small, for bases and history.
     Dense,
@@ -161,11 +161,11 @@ fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> Write
         .set_statistics_enabled(if layout == Layout::Light { EnabledStatistics::None } else { EnabledStatistics::Page })
         .set_compression(compression);
     let sampled = parts.iter().max_by_key(|part| part.stamps.len());
-    for (place, column) in table.columns.iter().enumerate() {
-        let few_values = layout == Layout::Dense && sampled.is_some_and(|part| has_few_values(&part.columns[place]));
+    for (index, column) in table.columns.iter().enumerate() {
+        let few_values = layout == Layout::Dense && sampled.is_some_and(|part| has_few_values(&part.columns[index]));
         let path = ColumnPath::new(vec![column.name.clone()]);
         builder = match sampled.filter(|_| table.serves_gets && !table.key.contains(&column.id)) {
-            Some(part) => with_small_pages(builder, path, &part.columns[place]),
+            Some(part) => with_small_pages(builder, path, &part.columns[index]),
             None => with_encoding(builder, path, &column.ty, few_values),
         };
     }

@@ -58,7 +58,7 @@ pub enum ErrorKind {
     Internal,
 }
 
-/// Why an operation failed. Its message names the cause and the place, and its [`Error::remedies`] say what would help.
+/// Why an operation failed. Its message names the cause and the location, and its [`Error::remedies`] say what would help.
 /// `{:#}` and `{:?}` print both.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
@@ -155,10 +155,10 @@ impl Error {
         error
     }
 
-    /// The same error, with `place` before its message.
+    /// The same error, with `location` before its message.
     #[must_use]
-    pub fn at(mut self, place: impl Display) -> Self {
-        self.0.message = format!("{place}: {}", self.0.message);
+    pub fn at(mut self, location: impl Display) -> Self {
+        self.0.message = format!("{location}: {}", self.0.message);
         self
     }
 
@@ -212,7 +212,7 @@ impl From<arrow_schema::ArrowError> for Error {
     fn from(error: arrow_schema::ArrowError) -> Self {
         match error {
             arrow_schema::ArrowError::ExternalError(inner) => match inner.downcast::<Self>() {
-                Ok(own) => *own,
+                Ok(ours) => *ours,
                 Err(other) => Self::invalid(other),
             },
             arrow_schema::ArrowError::IoError(_, cause) => Self::io("read", Path::new("the input"), &cause),

@@ -16,7 +16,7 @@ pub fn find_name<'a>(names: impl Iterator<Item = &'a str> + Clone, name: &str) -
     names.clone().position(|other| other == name).or_else(|| {
         let wanted = name.trim().to_lowercase();
         let mut alike = names.enumerate().filter(|(_, other)| other.trim().to_lowercase() == wanted);
-        alike.next().filter(|_| alike.next().is_none()).map(|(place, _)| place)
+        alike.next().filter(|_| alike.next().is_none()).map(|(index, _)| index)
     })
 }
 

@@ -46,9 +46,9 @@ pub(crate) struct RowSet(BTreeMap<u32, RoaringBitmap>);
 impl RowSet {
     pub(crate) fn extend(&mut self, rows: impl IntoIterator<Item = Slot>) {
         for slot in rows {
-            let own = self.0.entry(slot.source).or_default();
-            if own.try_push(slot.row).is_err() {
-                own.insert(slot.row);
+            let of_segment = self.0.entry(slot.source).or_default();
+            if of_segment.try_push(slot.row).is_err() {
+                of_segment.insert(slot.row);
             }
         }
     }

@@ -90,12 +90,12 @@ fn close_rows(
     let (ends, mut timeline) =
         (starts.iter().skip(1).map(|next| next.row as usize).chain([rows.stamps.len()]), Vec::new());
     for ((start, end), stored) in starts.iter().zip(ends).zip(stored) {
-        let own = &mut rows.stamps[start.row as usize..end];
+        let stamps_of_key = &mut rows.stamps[start.row as usize..end];
         timeline.clear();
-        timeline.extend(own.iter().map(|&stamp| Event { stamp, ..Event::default() }).chain(stored));
+        timeline.extend(stamps_of_key.iter().map(|&stamp| Event { stamp, ..Event::default() }).chain(stored));
         close(base, &mut timeline);
-        own.iter_mut().zip(&timeline).for_each(|(stamp, event)| stamp.end = event.stamp.end);
-        if let Some(closed) = timeline.get(own.len()).filter(|stored| stored.stamp.end != Version::OPEN) {
+        stamps_of_key.iter_mut().zip(&timeline).for_each(|(stamp, event)| stamp.end = event.stamp.end);
+        if let Some(closed) = timeline.get(stamps_of_key.len()).filter(|stored| stored.stamp.end != Version::OPEN) {
             marks.entry(closed.segment).or_default().push((closed.row, closed.stamp.end));
         }
     }

@@ -1,7 +1,7 @@
 //! Tells a forked child from its parent.
 //!
 //! A child inherits its parent's memory and descriptors, but none of its other threads. So whatever holds a mutex, a
-//! worker or a place in the log remembers the process that made it, and refuses to work in any other.
+//! worker or an offset in the log remembers the process that made it, and refuses to work in any other.
 
 use std::os::fd::RawFd;
 use std::sync::Once;

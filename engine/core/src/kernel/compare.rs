@@ -26,8 +26,8 @@ pub(crate) fn mark_differences(
 /// Each side has at least one source, and all have the same columns.
 pub(crate) fn rows_differ(sources: [&[Vec<ArrayRef>]; 2], slots: [&[Slot]; 2]) -> Result<Vec<bool>> {
     let mut differs = vec![false; slots[0].len()];
-    for place in 0..sources[0][0].len() {
-        let [left, right] = sources.map(|side| side.iter().map(|columns| columns[place].as_ref()).collect::<Vec<_>>());
+    for index in 0..sources[0][0].len() {
+        let [left, right] = sources.map(|side| side.iter().map(|columns| columns[index].as_ref()).collect::<Vec<_>>());
         Both { arrays: [&left, &right], slots, differs: &mut differs }.compare()?;
     }
     Ok(differs)
@@ -75,7 +75,7 @@ impl<'a> Both<'a> {
         }
         let nulls = self.arrays.map(|side| side.iter().map(|array| array.nulls()).collect::<Vec<_>>());
         let is_valid = |side: usize, slot: &Slot| {
-            nulls[side][slot.source as usize].is_none_or(|own| own.is_valid(slot.row as usize))
+            nulls[side][slot.source as usize].is_none_or(|validity| validity.is_valid(slot.row as usize))
         };
         for ((a, b), differs) in rows {
             *differs |= is_valid(0, a) != is_valid(1, b) || (is_valid(0, a) && values_differ(a, b));
@@ -86,10 +86,10 @@ impl<'a> Both<'a> {
         self.mark(
             |array| (array.as_bytes::<T>().value_offsets(), array.as_bytes::<T>().value_data()),
             |a, i, b, j| {
-                let (own, other) = (&a.0[i..i + 2], &b.0[j..j + 2]);
-                let len = (own[1] - own[0]) as usize;
+                let (bounds, other) = (&a.0[i..i + 2], &b.0[j..j + 2]);
+                let len = (bounds[1] - bounds[0]) as usize;
                 other[1] - other[0] != len as i32
-                    || starts_differ(&a.1[own[0] as usize..], &b.1[other[0] as usize..], len)
+                    || starts_differ(&a.1[bounds[0] as usize..], &b.1[other[0] as usize..], len)
             },
         );
     }
@@ -127,8 +127,8 @@ mod tests {
     fn texts_differ_exactly_where_their_values_do() {
         let mut random = fastrand::Rng::with_seed(1);
         let text = |random: &mut fastrand::Rng| {
-            let (len, odd_place) = ([0, 5, 16, 17, 33, 47, 48, 49][random.usize(..8)], random.usize(..100));
-            (0..len).map(|at| if at == odd_place { 'b' } else { 'a' }).collect::<String>()
+            let (len, odd_index) = ([0, 5, 16, 17, 33, 47, 48, 49][random.usize(..8)], random.usize(..100));
+            (0..len).map(|at| if at == odd_index { 'b' } else { 'a' }).collect::<String>()
         };
         let texts: Vec<_> = (0..2000).map(|_| (random.u8(..9) > 0).then(|| text(&mut random))).collect();
         let whole: ArrayRef = Arc::new(StringArray::from(texts.clone()));

@@ -26,7 +26,7 @@ pub(crate) fn pick(sources: &[&[ArrayRef]], slots: &[Slot]) -> Result<Vec<ArrayR
             .collect());
     }
     let column =
-        |place: usize| pick_column(&sources.iter().map(|source| source[place].as_ref()).collect::<Vec<_>>(), slots);
+        |index: usize| pick_column(&sources.iter().map(|source| source[index].as_ref()).collect::<Vec<_>>(), slots);
     (0..sources[0].len()).map(column).collect()
 }
 

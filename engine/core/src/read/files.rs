@@ -81,15 +81,15 @@ impl SeenSegment {
         let stored = self.segment().index()?.columns();
         let today = &self.base.schema.definition().columns;
         // A column that was added since is absent, and reads as NULL.
-        Ok(stored.iter().all(|own| {
-            today.iter().any(|column| (own.id, &own.name, &own.ty) == (column.id, &column.name, &column.ty))
+        Ok(stored.iter().all(|field| {
+            today.iter().any(|column| (field.id, &field.name, &field.ty) == (column.id, &column.name, &column.ty))
         }))
     }
 
     /// A text that changes whenever [`SeenSegment::rows`] would.
     pub fn columns_id(&self) -> String {
         let columns = self.base.schema.definition().columns.iter();
-        columns.map(|own| format!("{} {:?} {}\n", own.id, own.name, own.ty)).collect()
+        columns.map(|column| format!("{} {:?} {}\n", column.id, column.name, column.ty)).collect()
     }
 
     /// All its rows, seen or not, in today's columns.
@@ -124,5 +124,5 @@ pub fn seen_segments(snapshot: &Snapshot) -> Result<Vec<SeenSegment>> {
         .into_iter()
         .zip(0..)
         .filter_map(|(hidden, segment_index)| Some(SeenSegment { base: base.clone(), segment_index, hidden: hidden? }));
-    Ok(seen.filter(|own| own.hidden.len() < own.row_count().into()).collect())
+    Ok(seen.filter(|seen_segment| seen_segment.hidden.len() < seen_segment.row_count().into()).collect())
 }

@@ -47,8 +47,8 @@ impl Filter {
         let verdicts =
             tests.filter_map(|(test, bounds)| Some(test?.apply(bounds, &self.value))).collect::<Result<Vec<_>>>()?;
         let mut likely = BooleanBufferBuilder::new(rows.len());
-        for (page, own) in pages.rows.iter().enumerate() {
-            let shared_rows = own.end.min(rows.end).saturating_sub(own.start.max(rows.start));
+        for (page, page_rows) in pages.rows.iter().enumerate() {
+            let shared_rows = page_rows.end.min(rows.end).saturating_sub(page_rows.start.max(rows.start));
             likely.append_n(shared_rows as usize, verdicts.iter().all(|v| v.is_null(page) || v.value(page)));
         }
         Ok(Some(likely.finish()))

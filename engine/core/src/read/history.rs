@@ -187,7 +187,8 @@ impl Snapshot {
         let output = self.schema().output(self.schema().key_columns(), added);
         let schema = output.clone();
         let (_, batches) = self.map_intervals(options, move |base, timelines, intervals| {
-            let by_key = intervals.chunk_by(|a, b| a.key == b.key).map(|own| (own[0].key, period.count_changes(own)));
+            let by_key =
+                intervals.chunk_by(|a, b| a.key == b.key).map(|of_key| (of_key[0].key, period.count_changes(of_key)));
             let counts: Vec<_> = by_key.filter(|(_, counts)| *counts != [0; 3]).collect();
             let mut columns = base.schema.decode_keys(counts.iter().map(|(key, _)| timelines.key(*key)))?;
             for kind in 0..3 {

@@ -30,7 +30,7 @@ use crate::storage::state::Base;
 use crate::values::convert::column_type;
 use crate::{ColumnType, Error, Result, Rows, TableSchema, Value};
 
-/// What the sorted keys, times and places of one fact take.
+/// What the sorted keys, times and row numbers of one fact take.
 const BOOKKEEPING_BYTES: usize = 48;
 /// Looking up one key costs about as much as walking this many rows of the indexes, with some to spare.
 const PROBE_COST_IN_ROWS: usize = 8;
@@ -174,7 +174,7 @@ impl Join {
         for (column, field) in given.fields().iter().enumerate() {
             let ty = on
                 .iter()
-                .position(|&own| own == column)
+                .position(|&key_column| key_column == column)
                 .map_or_else(|| column_type(field), |part| Ok(schema.ty(schema.key_columns()[part]).clone()))?;
             fields.push(Field::new(field.name(), ty.to_arrow(schema.timezone()), true));
         }
@@ -292,27 +292,28 @@ impl Join {
             (Vec::new(), spans.iter().map(|span| Vec::with_capacity(span.len())).collect::<Vec<_>>());
         let mut rows = vec![u32::MAX; intervals.len()];
         let (mut first, mut key) = (0, 0);
-        for own in intervals.chunk_by(|a, b| a.key == b.key) {
+        for of_key in intervals.chunk_by(|a, b| a.key == b.key) {
             let compared =
-                |key: usize| (key < keys.len()).then(|| compare_keys(keys.value(key), timelines.key(own[0].key)));
+                |key: usize| (key < keys.len()).then(|| compare_keys(keys.value(key), timelines.key(of_key[0].key)));
             while compared(key).is_some_and(Ordering::is_lt) {
                 key += 1;
             }
             let next = key + usize::from(compared(key).is_some_and(Ordering::is_eq));
             for slot in &sorted.slots[sorted.starts[key] as usize..sorted.starts[next] as usize] {
                 let (batch, at) = (&round[slot.source as usize], spans[slot.source as usize].start + slot.row as usize);
-                let found = own.partition_point(|interval| interval.start <= batch.times[at]).checked_sub(1);
-                let Some(found) = found.filter(|&found| own[found].end.is_none_or(|end| batch.times[at] < end)) else {
+                let found = of_key.partition_point(|interval| interval.start <= batch.times[at]).checked_sub(1);
+                let Some(found) = found.filter(|&found| of_key[found].end.is_none_or(|end| batch.times[at] < end))
+                else {
                     continue;
                 };
                 if rows[first + found] == u32::MAX {
                     rows[first + found] = used.len() as u32;
-                    used.push(&own[found]);
+                    used.push(&of_key[found]);
                 }
                 facts[slot.source as usize]
                     .push((Slot { source: slot.source, row: batch.rows[at] }, rows[first + found]));
             }
-            (first, key) = (first + own.len(), next);
+            (first, key) = (first + of_key.len(), next);
         }
         let (facts, rows): (Vec<Slot>, Vec<u32>) = facts.into_iter().flatten().unzip();
         let fetched = Fetched::new(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
@@ -320,7 +321,7 @@ impl Join {
         let starts = Int64Array::from_iter_values(rows.iter().map(|&row| used[row as usize].start.0));
         columns.push(TableSchema::position_column(&base.schema.position_type(), starts));
         if self.gives_row_id {
-            let ids: Vec<_> = used.iter().map(|own| row_id(timelines.key(own.key), own.start)).collect();
+            let ids: Vec<_> = used.iter().map(|of_key| row_id(timelines.key(of_key.key), of_key.start)).collect();
             columns.push(Arc::new(StringArray::from_iter_values(rows.iter().map(|&row| &ids[row as usize]))));
         }
         Ok(Matches { columns, facts })

@@ -25,7 +25,7 @@ impl Part {
 }
 
 impl Snapshot {
-    /// At most `most` parts of about one size, in key order. Each is a group of segments, with the deltas over them.
+    /// At most `most` parts of about one size, in key order. Each is a group of segments, with the delta rowsets over them.
     pub fn split(&self, most: usize) -> Vec<Part> {
         let rowsets =
             self.state.current.iter().chain(&self.state.history).map(|rowset| &self.state.segments[rowset.clone()]);
@@ -40,8 +40,8 @@ impl Snapshot {
 
     /// What reads `part`, and its keys. Whoever splits a read runs the threads.
     pub(super) fn for_part(&self, part: Option<&Part>) -> (Self, KeyRange) {
-        let mut own = self.clone();
-        own.budget.threads = if part.is_some() { 1 } else { own.budget.threads };
-        (own, part.cloned().unwrap_or_default().0)
+        let mut reader = self.clone();
+        reader.budget.threads = if part.is_some() { 1 } else { reader.budget.threads };
+        (reader, part.cloned().unwrap_or_default().0)
     }
 }

@@ -63,7 +63,7 @@ impl ScanOptions {
     }
 }
 
-pub(super) fn places_of(schema: &TableSchema, names: Option<&[String]>) -> Result<Vec<usize>> {
+pub(super) fn column_indexes_of(schema: &TableSchema, names: Option<&[String]>) -> Result<Vec<usize>> {
     names.map_or_else(|| Ok(schema.all_columns()), |names| names.iter().map(|name| schema.column_index(name)).collect())
 }
 
@@ -96,7 +96,7 @@ impl Snapshot {
             options.conditions.iter().map(|condition| Filter::new(schema, condition)).collect::<Result<Vec<_>>>()?;
         let (reader, range) = self.for_part(options.part.as_ref());
         let range = range.intersect(filter::key_range(&filters, schema)?);
-        reader.scan_range(places_of(schema, options.columns.as_deref())?, filters, range, options.unordered)
+        reader.scan_range(column_indexes_of(schema, options.columns.as_deref())?, filters, range, options.unordered)
     }
 
     pub(crate) fn scan_range(
@@ -179,9 +179,9 @@ impl Scan {
         let (mut keys, mut rows) = (Vec::new(), Vec::new());
         for piece in &seen {
             let all = self.base.segments[piece.segment as usize].index()?.keys(piece.rows())?;
-            let own: Vec<_> = piece.mask.set_indices_u32().map(|row| Slot { source: 0, row }).collect();
-            keys.push(pick_bytes(&[&all], &own)?);
-            rows.push(own);
+            let seen_rows: Vec<_> = piece.mask.set_indices_u32().map(|row| Slot { source: 0, row }).collect();
+            keys.push(pick_bytes(&[&all], &seen_rows)?);
+            rows.push(seen_rows);
         }
         let slots = order(&keys.iter().collect::<Vec<_>>()).slots;
         let stored = slots.iter().map(|slot| {

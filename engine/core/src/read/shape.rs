@@ -60,8 +60,8 @@ impl Shape {
         }
         let mut fields: Vec<Field> = shown.iter().map(|&column_index| all.field(column_index).clone()).collect();
         for (old, new) in &options.renames {
-            let own = shown.iter().map(|&column_index| all.field(column_index).name().as_str());
-            fields[find_name(own.clone(), old).ok_or_else(|| no_such_column(old, own))?].set_name(new);
+            let shown_names = shown.iter().map(|&column_index| all.field(column_index).name().as_str());
+            fields[find_name(shown_names.clone(), old).ok_or_else(|| no_such_column(old, shown_names))?].set_name(new);
         }
         if let Some(at) =
             (0..fields.len()).find(|&at| fields[..at].iter().any(|other| other.name() == fields[at].name()))
@@ -75,7 +75,8 @@ impl Shape {
         let column_indexes: Vec<usize> =
             (0..width).filter(|column_index| shown.contains(column_index) || filtered.contains(column_index)).collect();
         let read_at = |column_index: usize| {
-            column_indexes.partition_point(|&own| own < column_index) + column_index.saturating_sub(width)
+            column_indexes.partition_point(|&shown_names| shown_names < column_index)
+                + column_index.saturating_sub(width)
         };
         let filter = |((name, comparison, value), &column_index): (&(String, _, _), &usize)| {
             let role = format_args!("the filter on {}", quoted(name));
@@ -113,19 +114,22 @@ impl Shape {
 
     pub(super) fn rows(&self, base: &Base, timelines: &Timelines, mut intervals: Vec<Interval>) -> Result<RecordBatch> {
         // Of one day's versions only the last is left, since the others would be empty.
-        intervals.retain(|own| own.end.is_none_or(|end| self.bound(own.start) < self.bound(end)));
+        intervals.retain(|interval| interval.end.is_none_or(|end| self.bound(interval.start) < self.bound(end)));
         let (each, step) = (|| intervals.iter(), i64::from(self.options.end_inclusive));
-        let mut columns = gather(base, &self.column_indexes, each().map(|own| own.event.slot()))?;
-        columns.push(self.bounds(Int64Array::from_iter_values(each().map(|own| self.bound(own.start)))));
-        columns
-            .push(self.bounds(each().map(|own| own.end.map(|end| self.bound(end) - step).or(self.open_end)).collect()));
+        let mut columns = gather(base, &self.column_indexes, each().map(|interval| interval.event.slot()))?;
+        columns.push(self.bounds(Int64Array::from_iter_values(each().map(|interval| self.bound(interval.start)))));
+        columns.push(
+            self.bounds(
+                each().map(|interval| interval.end.map(|end| self.bound(end) - step).or(self.open_end)).collect(),
+            ),
+        );
         columns.push(Arc::new(StringArray::from_iter_values(each().map(Interval::state))));
-        columns.push(Arc::new(Int64Array::from_iter_values(each().map(|own| own.version.0 as i64))));
+        columns.push(Arc::new(Int64Array::from_iter_values(each().map(|interval| interval.version.0 as i64))));
         if self.options.current_flag {
-            columns.push(Arc::new(BooleanArray::new(each().map(|own| own.end.is_none()).collect(), None)));
+            columns.push(Arc::new(BooleanArray::new(each().map(|interval| interval.end.is_none()).collect(), None)));
         }
         if self.options.row_id {
-            let ids = each().map(|own| row_id(timelines.key(own.key), own.start));
+            let ids = each().map(|interval| row_id(timelines.key(interval.key), interval.start));
             columns.push(Arc::new(StringArray::from_iter_values(ids)));
         }
         let mut passed = BooleanBuffer::new_set(intervals.len());

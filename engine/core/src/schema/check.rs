@@ -83,9 +83,9 @@ pub(crate) fn are_alike(a: &definition::Check, b: &definition::Check) -> bool {
     (a.column, a.warns) == (b.column, b.warns)
         && match (Words::parse(&a.test), Words::parse(&b.test)) {
             (Some(Words::Compare(sign, value)), Some(Words::Compare(other, its))) => (sign, value) == (other, its),
-            (Some(Words::In(own)), Some(Words::In(others))) => own == others,
-            (Some(Words::Matches(own)), Some(Words::Matches(other))) => own == other,
-            (own, other) => own.as_ref().map(std::mem::discriminant) == other.as_ref().map(std::mem::discriminant),
+            (Some(Words::In(these)), Some(Words::In(others))) => these == others,
+            (Some(Words::Matches(these)), Some(Words::Matches(other))) => these == other,
+            (these, other) => these.as_ref().map(std::mem::discriminant) == other.as_ref().map(std::mem::discriminant),
         }
 }
 

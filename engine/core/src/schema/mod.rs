@@ -70,7 +70,7 @@ impl TableSchema {
 
     /// The rules that new rows must keep.
     pub fn checks(&self) -> Vec<String> {
-        self.0.definition.checks.iter().map(|own| check::spell(&self.0.definition, own)).collect()
+        self.0.definition.checks.iter().map(|rule| check::spell(&self.0.definition, rule)).collect()
     }
 
     /// The zone in which dates and times with no zone are read, and instants print.
@@ -159,8 +159,8 @@ impl TableSchema {
 
     /// The columns at `column_indexes`, then `extra`.
     pub(crate) fn output(&self, column_indexes: &[usize], extra: impl IntoIterator<Item = Field>) -> SchemaRef {
-        let own = column_indexes.iter().map(|&column_index| self.0.arrow.fields()[column_index].clone());
-        Arc::new(Schema::new(own.chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>()))
+        let chosen = column_indexes.iter().map(|&column_index| self.0.arrow.fields()[column_index].clone());
+        Arc::new(Schema::new(chosen.chain(extra.into_iter().map(Arc::new)).collect::<Vec<_>>()))
     }
 
     /// One key, encoded.

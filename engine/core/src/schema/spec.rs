@@ -170,7 +170,7 @@ impl TableSpec {
         }
         for rule in &self.checks {
             let given = check::parse(rule, table, true)?;
-            if !table.checks.iter().any(|own| check::are_alike(own, &given)) {
+            if !table.checks.iter().any(|kept| check::are_alike(kept, &given)) {
                 return Err(Error::invalid(format_args!(
                     "the table has no check {}: alter it to add one",
                     quoted(rule)

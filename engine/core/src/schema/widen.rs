@@ -38,7 +38,7 @@ pub(crate) fn always_widens(from: &ColumnType, to: &ColumnType) -> Option<bool> 
         (List(_) | Struct(_), ..) => None,
         (_, String, _) | (Float32, Float64, _) => Some(true),
         (Date, Timestamp | TimestampTz, _) => Some(false),
-        (Decimal(own, _), Decimal(wider, _), _) if wider < own => None,
+        (Decimal(precision, _), Decimal(wider, _), _) if wider < precision => None,
         (_, Decimal(..), _) => {
             digits_of(from).zip(digits_of(to)).filter(|(from, to)| to.1 >= from.1).map(|(from, to)| to.0 >= from.0)
         }
@@ -77,24 +77,25 @@ pub(crate) fn widen_column(table: &mut Definition, column_index: usize, ty: &Col
     Ok(())
 }
 
-/// The type that a column of type `own` evolves to for input of type `given`, if it is another.
-fn evolved_type(own: &ColumnType, given: &ColumnType) -> Option<ColumnType> {
+/// The type that a column of type `stored` evolves to for input of type `given`, if it is another.
+fn evolved_type(stored: &ColumnType, given: &ColumnType) -> Option<ColumnType> {
     let exact = || {
-        let (own, given) = digits_of(own).zip(digits_of(given))?;
-        let scale = own.1.max(given.1);
-        Some(ColumnType::Decimal((own.0.max(given.0) + scale).min(38), scale))
+        let (stored, given) = digits_of(stored).zip(digits_of(given))?;
+        let scale = stored.1.max(given.1);
+        Some(ColumnType::Decimal((stored.0.max(given.0) + scale).min(38), scale))
     };
-    let evolved = match (own, given, range_of(own).zip(range_of(given))) {
-        (_, _, Some((own, given))) => {
-            let holding_both =
-                INTEGERS.into_iter().find(|(_, min, max)| *min <= own.0.min(given.0) && *max >= own.1.max(given.1));
+    let evolved = match (stored, given, range_of(stored).zip(range_of(given))) {
+        (_, _, Some((stored, given))) => {
+            let holding_both = INTEGERS
+                .into_iter()
+                .find(|(_, min, max)| *min <= stored.0.min(given.0) && *max >= stored.1.max(given.1));
             holding_both.map(|integer| integer.0).or_else(exact)
         }
-        (_, ColumnType::Float32 | ColumnType::Float64, _) if own.is_integer() => Some(ColumnType::Float64),
+        (_, ColumnType::Float32 | ColumnType::Float64, _) if stored.is_integer() => Some(ColumnType::Float64),
         (ColumnType::Date, ColumnType::Timestamp | ColumnType::TimestampTz, _) => Some(given.clone()),
         _ => exact(),
     };
-    evolved.filter(|evolved| evolved != own)
+    evolved.filter(|evolved| evolved != stored)
 }
 
 /// The type that holds every value of both types exactly, if one of the same kind does.
@@ -116,7 +117,7 @@ pub(crate) fn evolve(schema: &TableSchema, given: &[(String, ColumnType)]) -> Re
             Some(column_index) => {
                 let identifies_rows =
                     schema.key_columns().contains(&column_index) || schema.sequence_column() == Some(column_index);
-                // What cannot widen is left as it is, and the values that do not fit it are refused with their place.
+                // What cannot widen is left as it is, and the values that do not fit it are refused with their location.
                 let may_take = |ty: &ColumnType| {
                     !identifies_rows
                         || ty.is_integer()

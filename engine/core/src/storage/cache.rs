@@ -28,7 +28,7 @@ impl Weighter<Key, ArrayRef> for ByMemory {
 #[derive(Debug)]
 struct Pages {
     kept: Cache<Key, ArrayRef, ByMemory>,
-    /// A hash of each page that was last asked for in vain, at a place that the hash picks.
+    /// A hash of each page that was last asked for in vain, at an index that the hash picks.
     missed: Box<[AtomicU32]>,
 }
 

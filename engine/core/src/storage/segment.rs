@@ -94,8 +94,9 @@ impl Segment {
 
     /// Whether `meta` is this segment's, perhaps with the content hash that an upgrade gave it.
     pub(crate) fn is_named_by(&self, meta: &SegmentMeta) -> bool {
-        let own = self.meta();
-        own == meta || (own.content_hash.is_none() && *own == SegmentMeta { content_hash: None, ..meta.clone() })
+        let stored = self.meta();
+        stored == meta
+            || (stored.content_hash.is_none() && *stored == SegmentMeta { content_hash: None, ..meta.clone() })
     }
 
     /// Its entry for a manifest. A segment of format 1 gains its content hash here, unless it is damaged.
@@ -328,9 +329,9 @@ impl Segment {
         let (mut start, end, mut rows) = (first, first + mask.len() as RowId, Vec::new());
         while start < end {
             let stop = (start + 1).next_multiple_of(SCAN_BATCH_ROWS).min(end);
-            let own = mask.slice((start - first) as usize, (stop - start) as usize);
+            let part = mask.slice((start - first) as usize, (stop - start) as usize);
             rows.clear();
-            own.set_slices().for_each(|(from, to)| rows.extend(start + from as RowId..start + to as RowId));
+            part.set_slices().for_each(|(from, to)| rows.extend(start + from as RowId..start + to as RowId));
             if !rows.is_empty() {
                 visit(rows.len(), self.read(schema, column_indexes, &rows)?)?;
             }

@@ -94,7 +94,7 @@ impl<'a> Sink<'a> {
         if lane.parts.is_empty() {
             return Ok(());
         }
-        // The first segment decides for the rowset: if it is not even half full, the rowset is a small delta.
+        // The first segment decides for the rowset: if it is not even half full, the rowset is a small delta rowset.
         let is_small = std::mem::take(&mut lane.size).share_of(lane.limit) < 0.5;
         let layout = *lane.layout.get_or_insert(if is_small { Layout::Light } else { Layout::Dense });
         let task =

@@ -78,7 +78,9 @@ pub(super) fn holds(state: &State, key: &[u8], value: Option<&[u8]>) -> Result<O
         return Ok(verdict);
     }
     let Some(event) = Sight::at(state.version).look_up_one(state, key)?.filter(Event::is_row) else { return Ok(None) };
-    let own = value.map(|value| fingerprint::of_bytes(state.schema.definition().columns[VALUE].id, value));
-    let may_match = own.is_some() && fetch::fingerprint(state, &event)?.is_none_or(|stored| Some(stored) == own);
+    let given_fingerprint =
+        value.map(|value| fingerprint::of_bytes(state.schema.definition().columns[VALUE].id, value));
+    let may_match = given_fingerprint.is_some()
+        && fetch::fingerprint(state, &event)?.is_none_or(|stored| Some(stored) == given_fingerprint);
     Ok(Some(may_match && read_cell(state, &event, VALUE, |cell| cell == value)?))
 }

@@ -52,7 +52,7 @@ impl Handle {
         })
     }
 
-    /// This handle, or in a forked child one of its own: the lock, the threads and the place in the log are the parent's.
+    /// This handle, or in a forked child one of its own: the lock, the threads and the offset in the log are the parent's.
     #[inline]
     pub(crate) fn in_this_process(&self) -> Result<&Self> {
         if self.shared.directory.process.is_current() {
@@ -148,7 +148,7 @@ impl Handle {
     /// Closes the handle, and ends the waits of those who watch through it.
     pub(crate) fn close(&self) -> Result<()> {
         if !self.shared.directory.process.is_current() {
-            return self.after_fork.get().map_or(Ok(()), |own| own.close());
+            return self.after_fork.get().map_or(Ok(()), |reopened| reopened.close());
         }
         // A rehearsal holds no lock on the table, and its other clones still need its copy.
         let released = if self.shared.is_rehearsal() { Ok(()) } else { self.release() };

@@ -102,7 +102,7 @@ impl Alteration {
         let column_index = |table: &Definition, name: &str| TableSchema::new(table.clone())?.column_index(name);
         for rule in &self.dropped_checks {
             let dropped = check::parse(rule, &table, true)?;
-            let Some(at) = table.checks.iter().position(|own| check::are_alike(own, &dropped)) else {
+            let Some(at) = table.checks.iter().position(|stored| check::are_alike(stored, &dropped)) else {
                 let (rule, rules) = (quoted(rule), list_names(schema.checks().iter().map(String::as_str)));
                 return Err(Error::invalid(format_args!("there is no check {rule}; the checks are [{rules}]")));
             };
@@ -127,7 +127,7 @@ impl Alteration {
                 )));
             }
             table.fingerprint_epoch += u32::from(!column.ignored);
-            table.checks.retain(|own| own.column != column.id);
+            table.checks.retain(|stored| stored.column != column.id);
         }
         self.additions.iter().try_for_each(|(name, ty)| add_column(&mut table, name, ty))?;
         for (name, ty) in &self.widenings {

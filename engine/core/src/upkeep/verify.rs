@@ -101,8 +101,9 @@ fn check_timelines(now: &Snapshot) -> Result<()> {
             return Ok(());
         };
         let files = timelines.get(at).iter().map(|event| base.segments[event.segment as usize].disk_files());
-        let mut files: Vec<_> =
-            files.map(|own| own.map_or("the log".into(), |own| own.0.path().display().to_string())).collect();
+        let mut files: Vec<_> = files
+            .map(|holder| holder.map_or("the log".into(), |holder| holder.0.path().display().to_string()))
+            .collect();
         files.dedup();
         let message =
             format_args!("the key {} {fault}, in {}", base.schema.show_key(timelines.key(at)), files.join(", "));

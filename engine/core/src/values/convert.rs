@@ -84,13 +84,13 @@ fn canonical(column: &ArrayRef, wanted: &DataType, misfits: &mut Vec<usize>) -> 
             misfits.extend(bad_rows.into_iter().filter(|&row| structs.is_valid(row)));
             Arc::new(structs)
         }
-        (own, &DataType::Decimal128(precision, _)) if own == wanted => {
+        (given, &DataType::Decimal128(precision, _)) if given == wanted => {
             let limit = 10u128.pow(precision.into());
             let values = column.as_primitive::<t::Decimal128Type>().iter().enumerate();
             misfits.extend(values.filter(|(_, v)| v.is_some_and(|v| v.unsigned_abs() >= limit)).map(|(row, _)| row));
             column.clone()
         }
-        (own, _) if own == wanted => column.clone(),
+        (given, _) if given == wanted => column.clone(),
         _ => {
             let converted = cast(column, wanted)?;
             if converted.null_count() > column.null_count() {

@@ -98,7 +98,7 @@ impl Rows {
     pub fn convert(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         self.check_lengths()?;
         if let Some((&row, (reason, _))) = self.unreadable.first_key_value() {
-            return Err(reason.clone().at(self.origin().place(self.number(row))));
+            return Err(reason.clone().at(self.origin().location(self.number(row))));
         }
         let names = self.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
         let find = |field: &FieldRef| {
@@ -121,7 +121,7 @@ impl Rows {
             let Some(&row) = converted.misfits.first() else { return Ok(converted.values) };
             let error = Error::new(ErrorKind::Misfit, describe_misfit(given, row, &ty))
                 .at(format_args!("column {}", quoted(field.name())));
-            Err(if self.source.is_some() { error.at(self.origin().place(self.number(row))) } else { error })
+            Err(if self.source.is_some() { error.at(self.origin().location(self.number(row))) } else { error })
         };
         Ok(RecordBatch::try_new(
             schema.clone(),
@@ -195,7 +195,7 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    pub(crate) fn place(&self, number: u64) -> impl fmt::Display {
+    pub(crate) fn location(&self, number: u64) -> impl fmt::Display {
         let source = self.source.as_ref().map(|source| format!("{source}, ")).unwrap_or_default();
         format!("{source}{} {number}", if self.has_lines { "line" } else { "row" })
     }

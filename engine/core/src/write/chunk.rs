@@ -26,11 +26,11 @@ pub(super) enum RowKind {
 const KEYS: usize = 0;
 const KINDS: usize = 1;
 const POSITIONS: usize = 2;
-const PLACES: usize = 3;
+const LOCATIONS: usize = 3;
 const ENDS: usize = 4;
 const VALUES: usize = 5;
 
-/// The keys, kinds, positions, places in the input and ends; the table's columns; and for a partial upsert, which
+/// The keys, kinds, positions, locations in the input and ends; the table's columns; and for a partial upsert, which
 /// values of each were not sent.
 #[derive(Debug, Clone)]
 pub(super) struct Chunk {
@@ -42,16 +42,16 @@ impl Chunk {
         keys: BinaryArray,
         kinds: impl Iterator<Item = RowKind>,
         positions: Option<Int64Array>,
-        places: Option<UInt64Array>,
+        locations: Option<UInt64Array>,
         values: Vec<ArrayRef>,
         unsent: Vec<BooleanArray>,
     ) -> Self {
         let absent = || Arc::new(NullArray::new(keys.len())) as ArrayRef;
         let kinds = Arc::new(UInt8Array::from_iter_values(kinds.map(|kind| kind as u8)));
         let positions = positions.map_or_else(absent, |positions| Arc::new(positions));
-        let places = places.map_or_else(absent, |places| Arc::new(places));
+        let locations = locations.map_or_else(absent, |locations| Arc::new(locations));
         let ends = absent();
-        let mut arrays: Vec<ArrayRef> = vec![Arc::new(keys), kinds, positions, places, ends];
+        let mut arrays: Vec<ArrayRef> = vec![Arc::new(keys), kinds, positions, locations, ends];
         arrays.extend(values);
         arrays.extend(unsent.into_iter().map(|rows| Arc::new(rows) as ArrayRef));
         Self { arrays }
@@ -140,8 +140,8 @@ impl Chunk {
         self.arrays[POSITIONS].as_primitive_opt::<Int64Type>().map(|positions| |row| Position(positions.value(row)))
     }
 
-    pub(super) fn place(&self, row: usize) -> Option<u64> {
-        self.arrays[PLACES].as_primitive_opt::<UInt64Type>().map(|places| places.value(row))
+    pub(super) fn location(&self, row: usize) -> Option<u64> {
+        self.arrays[LOCATIONS].as_primitive_opt::<UInt64Type>().map(|locations| locations.value(row))
     }
 
     pub(super) fn values(&self, width: usize) -> &[ArrayRef] {

@@ -1,4 +1,4 @@
-//! Checks a batch of input, and puts it in the table's columns and types. Whatever is refused is named with its place.
+//! Checks a batch of input, and puts it in the table's columns and types. Whatever is refused is named with its location.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, UInt64Array, make_array, new_null_array};
@@ -19,7 +19,7 @@ use crate::values::text::print_value;
 use crate::values::value::describe_misfit;
 use crate::{Error, ErrorKind, Operation, Result, TableSchema};
 
-/// A place in the input is the number of its origin above these bits, and its line or row in them.
+/// A location in the input is the number of its origin above these bits, and its line or row in them.
 const NUMBER_BITS: u32 = 44;
 
 /// The sources of a write's input, so that one number can say where a row came from.
@@ -35,14 +35,14 @@ impl Origins {
     }
 
     /// The origin of a row, and its line or row there.
-    pub(super) fn find(&self, place: Option<u64>) -> (Origin, u64) {
-        let place = place.unwrap_or_default();
-        (self.0.get((place >> NUMBER_BITS) as usize).cloned().unwrap_or_default(), place % (1 << NUMBER_BITS))
+    pub(super) fn find(&self, location: Option<u64>) -> (Origin, u64) {
+        let location = location.unwrap_or_default();
+        (self.0.get((location >> NUMBER_BITS) as usize).cloned().unwrap_or_default(), location % (1 << NUMBER_BITS))
     }
 
-    pub(super) fn describe(&self, place: Option<u64>) -> String {
-        let (origin, number) = self.find(place);
-        origin.place(number).to_string()
+    pub(super) fn describe(&self, location: Option<u64>) -> String {
+        let (origin, number) = self.find(location);
+        origin.location(number).to_string()
     }
 }
 
@@ -58,7 +58,7 @@ pub(super) struct Intake {
     pub(super) now_micros: i64,
 }
 
-/// Pairs columns that the input lacks with ones that the table lacks: by likeness of name, and then by place.
+/// Pairs columns that the input lacks with ones that the table lacks: by likeness of name, and then by order.
 fn likely_renames(mut gone: Vec<(usize, &str)>, mut new: Vec<(usize, &str)>) -> Vec<(String, String)> {
     let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     let are_alike = |a: &str, b: &str| a.len().min(b.len()) > 2 && (a.contains(b) || b.contains(a));
@@ -100,10 +100,10 @@ fn without_nulls(values: &ArrayRef) -> Result<ArrayRef> {
 
 fn rejection(rows: &Rows, row: usize, error: &Error) -> Rejection {
     let names = rows.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
-    let own = Rejection::new((rows.origin(), rows.number(row)), error, names.zip(rows.batch.columns()), row);
+    let rejection = Rejection::new((rows.origin(), rows.number(row)), error, names.zip(rows.batch.columns()), row);
     match rows.unreadable.get(&row) {
-        Some((_, text)) => Rejection { cells: vec![("_text".into(), Some(text.clone()))], ..own },
-        None => own,
+        Some((_, text)) => Rejection { cells: vec![("_text".into(), Some(text.clone()))], ..rejection },
+        None => rejection,
     }
 }
 
@@ -149,7 +149,7 @@ impl Intake {
         };
         let unsent = if self.partial { self.unsent(rows, &given)? } else { Vec::new() };
         let mut findings = self.apply_checks(&values, &!&deletes, &unsent, &mut faults)?;
-        let at_row = |row: usize, error: &Error| error.clone().at(rows.origin().place(rows.number(row)));
+        let at_row = |row: usize, error: &Error| error.clone().at(rows.origin().location(rows.number(row)));
         match (faults.by_row.first_key_value(), lost_key) {
             (Some((&row, error)), _) if !self.sets_aside => return Err(at_row(row, error)),
             (_, Some(row)) if self.operation == Operation::Sync => {
@@ -169,14 +169,14 @@ impl Intake {
                 RowKind::Write
             }
         };
-        let place = |row| origin << NUMBER_BITS | (rows.number(row) % (1 << NUMBER_BITS));
-        let places = (matches!(self.operation, Operation::Sync | Operation::Import)
+        let location = |row| origin << NUMBER_BITS | (rows.number(row) % (1 << NUMBER_BITS));
+        let locations = (matches!(self.operation, Operation::Sync | Operation::Import)
             || (self.partial && self.has_checks()))
-        .then(|| UInt64Array::from_iter_values((0..len).map(place)));
+        .then(|| UInt64Array::from_iter_values((0..len).map(location)));
         // The key of a row that is about to go may be NULL, and any other will do for it.
         let key_columns = schema.key_columns().iter().map(|&column_index| without_nulls(&values[column_index]));
         let keys = key::encode(&key_columns.collect::<Result<Vec<_>>>()?)?;
-        let chunk = Chunk::new(keys, (0..len).map(kind), positions, places, values, unsent);
+        let chunk = Chunk::new(keys, (0..len).map(kind), positions, locations, values, unsent);
         Ok((chunk.without_key_columns(schema), findings))
     }
 
@@ -197,7 +197,7 @@ impl Intake {
         if self.has_checks() {
             let readable = faults.sound(written);
             let judged = |check: &Check| {
-                unsent.get(check.column_index).map_or(readable.clone(), |own| &readable & &!own.values())
+                unsent.get(check.column_index).map_or(readable.clone(), |lacking| &readable & &!lacking.values())
             };
             findings.apply_checks(&self.schema, values, judged, faults)?;
             if !self.partial {

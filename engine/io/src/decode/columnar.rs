@@ -63,7 +63,7 @@ fn with_views(source: &Source, metadata: ArrowReaderMetadata) -> Result<ArrowRea
     let mut may_expand = vec![false; metadata.schema().fields().len()];
     for (leaf, chunk) in metadata.metadata().row_groups().iter().flat_map(|group| group.columns().iter().enumerate()) {
         let has_dictionary =
-            chunk.encodings().any(|own| matches!(own, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY));
+            chunk.encodings().any(|used| matches!(used, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY));
         // The longest value is no longer than the chunk, and an even share of the total says nothing of runs of it.
         let most_bytes = chunk.uncompressed_size().saturating_mul(chunk.num_values());
         let bytes = chunk.unencoded_byte_array_data_bytes().unwrap_or(most_bytes);
@@ -98,14 +98,14 @@ fn int96_columns(metadata: &ArrowReaderMetadata) -> Vec<usize> {
     let columns = metadata.parquet_schema().root_schema().get_fields().iter().enumerate();
     columns
         .filter(|(_, column)| column.is_primitive() && column.get_physical_type() == Type::INT96)
-        .map(|(place, _)| place)
+        .map(|(index, _)| index)
         .collect()
 }
 
 fn with_int96_as(source: &Source, metadata: &ArrowReaderMetadata, unit: TimeUnit) -> Result<ArrowReaderMetadata> {
     let int96 = int96_columns(metadata);
-    let fields = metadata.schema().fields().iter().enumerate().map(|(place, field)| match field.data_type() {
-        DataType::Timestamp(_, zone) if int96.contains(&place) => {
+    let fields = metadata.schema().fields().iter().enumerate().map(|(index, field)| match field.data_type() {
+        DataType::Timestamp(_, zone) if int96.contains(&index) => {
             field.as_ref().clone().with_data_type(DataType::Timestamp(unit, zone.clone()))
         }
         _ => field.as_ref().clone(),

@@ -40,7 +40,7 @@ impl Input {
         Ok(columns
             .into_iter()
             .enumerate()
-            .map(|(place, (name, guess))| (name, guess.column_type(keys.contains(&place))))
+            .map(|(index, (name, guess))| (name, guess.column_type(keys.contains(&index))))
             .collect())
     }
 
@@ -50,7 +50,7 @@ impl Input {
         target.columns.extend(spec.columns().iter().filter(|(name, _)| schema.column(name).is_none()).cloned());
         let needed = |(name, guess): (String, Guess)| {
             let ty = match schema.column(&name) {
-                Some((_, own)) => guess.wider_than(own)?,
+                Some((_, stored)) => guess.wider_than(stored)?,
                 None => spec.column_type(&name).cloned().unwrap_or_else(|| guess.column_type(false)),
             };
             Some((name, ty))
@@ -59,17 +59,18 @@ impl Input {
             Self::guess_all(&[self], target.clone(), &TableSpec::new())?.into_iter().filter_map(needed).collect();
         // A wider type is no cause by itself: pandas writes integers with a NULL among them as floats.
         let may_not_fit = |(name, ty): &(String, ColumnType)| {
-            let (name, own) = schema.column(name).filter(|(_, own)| common_type(own, ty).as_ref() != Some(own))?;
-            Some(Arc::new(Schema::new(vec![Field::new(name, own.to_arrow(schema.timezone()), true)])))
+            let (name, stored) =
+                schema.column(name).filter(|(_, stored)| common_type(stored, ty).as_ref() != Some(stored))?;
+            Some(Arc::new(Schema::new(vec![Field::new(name, stored.to_arrow(schema.timezone()), true)])))
         };
         let (mut doubtful, mut too_narrow): (Vec<_>, _) = (needs.iter().filter_map(may_not_fit).collect(), Vec::new());
         let mut batches = self.rows(target);
         while !doubtful.is_empty()
             && let Some(rows) = batches.next().transpose()?
         {
-            let misfits =
-                doubtful.extract_if(.., |own| rows.convert(own).is_err_and(|error| error.kind() == ErrorKind::Misfit));
-            too_narrow.extend(misfits.map(|own| own.field(0).name().clone()));
+            let misfits = doubtful
+                .extract_if(.., |stored| rows.convert(stored).is_err_and(|error| error.kind() == ErrorKind::Misfit));
+            too_narrow.extend(misfits.map(|stored| stored.field(0).name().clone()));
         }
         needs.retain(|(name, _)| {
             schema.column(name).is_none_or(|(name, _)| too_narrow.iter().any(|narrow| narrow == name))
@@ -88,11 +89,11 @@ impl Input {
                     found => found?,
                 };
                 let op_column = input.options.flag_column().and_then(|op| find_name(found.iter().map(|c| &*c.0), op));
-                op_column.into_iter().for_each(|place| drop(found.remove(place)));
+                op_column.into_iter().for_each(|index| drop(found.remove(index)));
                 let known = columns.len();
                 for (name, guess) in found {
                     match find_name(columns[..known].iter().map(|column| &*column.0), &name) {
-                        Some(place) => columns[place].1.merge(guess),
+                        Some(index) => columns[index].1.merge(guess),
                         None => columns.extend((number == 0).then(|| (name.trim().to_owned(), guess))),
                     }
                 }
@@ -108,9 +109,9 @@ impl Input {
     fn guess(&self, source: &Source, target: &Arc<Target>, typed: &TableSpec) -> Result<Vec<(String, Guess)>> {
         if source.format.is_typed() {
             let stored = |field: &Arc<Field>| {
-                let own =
+                let of_batch =
                     TableSpec::from_arrow(&Schema::new([field.clone()])).map_err(|error| error.at(&source.name))?;
-                let known = own.column_type(field.name()).filter(|_| *field.data_type() != DataType::Null);
+                let known = of_batch.column_type(field.name()).filter(|_| *field.data_type() != DataType::Null);
                 Ok((field.name().clone(), known.cloned().map(Guess::Stored).unwrap_or_default()))
             };
             return columnar::schema(source)?.fields().iter().map(stored).collect();
@@ -119,13 +120,13 @@ impl Input {
         let guess = move |batch: TextBatch| Ok((batch.kind, infer::guess_columns(&batch, &typed, &table)));
         for found in self.text_batches(source, target, self.effort.task_bytes / 2, guess)?.0 {
             let (kind, found) = found?;
-            for (place, (name, guess)) in found.into_iter().enumerate() {
-                let place = if kind == Kind::Delimited {
-                    Some(place)
+            for (index, (name, guess)) in found.into_iter().enumerate() {
+                let index = if kind == Kind::Delimited {
+                    Some(index)
                 } else {
                     columns.iter().position(|column| column.0 == name)
                 };
-                match place.and_then(|place| columns.get_mut(place)) {
+                match index.and_then(|index| columns.get_mut(index)) {
                     Some(column) => column.1.merge(guess),
                     None => columns.push((name, guess)),
                 }

@@ -212,7 +212,7 @@ impl Parser {
             && is_line_end(end)
             && options.skip_lines.is_none()
         {
-            declared = Some(delimiter).filter(|&own| own.is_ascii() && own != b'"' && !is_line_end(own));
+            declared = Some(delimiter).filter(|&byte| byte.is_ascii() && byte != b'"' && !is_line_end(byte));
         }
         blocks.skip_lines(options.skip_lines.unwrap_or(declared.is_some().into()))?;
         let given = options.delimiter.or(declared);

@@ -27,7 +27,7 @@ pub(super) fn named(name: &str) -> Result<&'static Encoding> {
     })
 }
 
-/// What the first bytes prove: a byte order mark, or the zeros of UTF-16 in every other place.
+/// What the first bytes prove: a byte order mark, or the zeros of UTF-16 in every other byte.
 pub(super) fn of_head(head: &[u8]) -> Option<&'static Encoding> {
     let zeros = |parity: usize| head.iter().skip(parity).step_by(2).filter(|&&byte| byte == 0).count();
     Encoding::for_bom(head).map(|found| found.0).or(match (zeros(0), zeros(1)) {
@@ -70,15 +70,15 @@ pub(super) fn guess(sample: &[u8], known: &[&str]) -> Result<&'static Encoding, 
     let holds_known =
         |text: &str| known.iter().any(|name| !name.is_ascii() && text.to_lowercase().contains(&name.to_lowercase()));
     if let Some(proven) =
-        usual.into_iter().chain([guess]).find(|&own| decoded(own).is_some_and(|text| holds_known(&text)))
+        usual.into_iter().chain([guess]).find(|&candidate| decoded(candidate).is_some_and(|text| holds_known(&text)))
     {
         return Ok(proven);
     }
     // Western text has no long run of accented letters, and any bytes at all pass for it.
     let has_run = sample.windows(5).any(|run| run.iter().all(|byte| !byte.is_ascii()));
-    match usual.into_iter().find(|&own| decoded(own).is_some() && decoded(own) == decoded(guess)) {
-        Some(own) if own == WINDOWS_1252 && has_run => Err(own),
-        Some(own) => Ok(own),
+    match usual.into_iter().find(|&candidate| decoded(candidate).is_some() && decoded(candidate) == decoded(guess)) {
+        Some(candidate) if candidate == WINDOWS_1252 && has_run => Err(candidate),
+        Some(candidate) => Ok(candidate),
         None if sample.iter().filter(|byte| !byte.is_ascii()).count() >= AMPLE_EVIDENCE_BYTES => Ok(guess),
         None => Err(guess),
     }

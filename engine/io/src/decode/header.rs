@@ -81,7 +81,7 @@ impl Header {
         Some(Self { names, least_cells, is_given: options.names.is_some(), records, has_key, sure_cells })
     }
 
-    /// The place in a row and the name of each column.
+    /// The index in a row and the name of each column.
     pub(super) fn columns(&self) -> impl Iterator<Item = (usize, &str)> {
         self.names.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty())
     }
@@ -101,9 +101,9 @@ impl Header {
     }
 
     /// What is wrong with a cell that is in no column.
-    pub(super) fn fault_of_stray(&self, place: usize, text: &str) -> Option<String> {
-        (!text.trim().is_empty() && (!self.is_given || place >= self.names.len()))
-            .then(|| format!("cell {} holds {}, {NO_NAME}", place + 1, quoted(text)))
+    pub(super) fn fault_of_stray(&self, index: usize, text: &str) -> Option<String> {
+        (!text.trim().is_empty() && (!self.is_given || index >= self.names.len()))
+            .then(|| format!("cell {} holds {}, {NO_NAME}", index + 1, quoted(text)))
     }
 
     pub(super) fn notice(&self, sample: &[Record]) -> Option<String> {

@@ -103,33 +103,33 @@ impl Guess {
 
     pub(super) fn merge(&mut self, other: Self) {
         match (&mut *self, other) {
-            (Self::Number(own), Self::Number(other)) => {
-                own.fits_integer &= other.fits_integer;
-                own.fits_float &= other.fits_float;
-                own.is_long |= other.is_long;
-                own.has_digits |= other.has_digits;
-                own.has_words |= other.has_words;
-                own.digits = own.digits.zip(other.digits).map(|(a, b)| (a.0.max(b.0), a.1.max(b.1)));
-                own.range = (own.range.0.min(other.range.0), own.range.1.max(other.range.1));
+            (Self::Number(spelled), Self::Number(other)) => {
+                spelled.fits_integer &= other.fits_integer;
+                spelled.fits_float &= other.fits_float;
+                spelled.is_long |= other.is_long;
+                spelled.has_digits |= other.has_digits;
+                spelled.has_words |= other.has_words;
+                spelled.digits = spelled.digits.zip(other.digits).map(|(a, b)| (a.0.max(b.0), a.1.max(b.1)));
+                spelled.range = (spelled.range.0.min(other.range.0), spelled.range.1.max(other.range.1));
             }
             (_, Self::NoValues) => {}
             (Self::NoValues, other) => *self = other,
-            (Self::Stored(own), other) => *self = Self::beside(own.clone(), other),
+            (Self::Stored(spelled), other) => *self = Self::beside(spelled.clone(), other),
             (_, Self::Stored(ty)) => *self = Self::beside(ty, std::mem::take(self)),
-            (Self::Spelled(own), Self::Spelled(other)) if *own == other => {}
-            (Self::Spelled(own) | Self::DatesAnd(own), Self::Spelled(other) | Self::DatesAnd(other)) => {
-                let timestamp = [&*own, &other].into_iter().find(|ty| **ty != ColumnType::Date).cloned();
+            (Self::Spelled(spelled), Self::Spelled(other)) if *spelled == other => {}
+            (Self::Spelled(spelled) | Self::DatesAnd(spelled), Self::Spelled(other) | Self::DatesAnd(other)) => {
+                let timestamp = [&*spelled, &other].into_iter().find(|ty| **ty != ColumnType::Date).cloned();
                 let agree = |ty: &ColumnType| {
-                    *ty != ColumnType::Bool && [&*own, &other].iter().all(|t| *t == ty || **t == ColumnType::Date)
+                    *ty != ColumnType::Bool && [&*spelled, &other].iter().all(|t| *t == ty || **t == ColumnType::Date)
                 };
                 *self = timestamp.filter(agree).map_or(Self::Text, Self::DatesAnd);
             }
-            (Self::List(own), Self::List(other)) => own.merge(*other),
-            (Self::Struct(own), Self::Struct(others)) if own.len().max(others.len()) <= MOST_STRUCT_FIELDS => {
+            (Self::List(spelled), Self::List(other)) => spelled.merge(*other),
+            (Self::Struct(spelled), Self::Struct(others)) if spelled.len().max(others.len()) <= MOST_STRUCT_FIELDS => {
                 for (name, guess) in others {
-                    match own.iter_mut().find(|field| field.0 == name) {
+                    match spelled.iter_mut().find(|field| field.0 == name) {
                         Some(field) => field.1.merge(guess),
-                        None => own.push((name, guess)),
+                        None => spelled.push((name, guess)),
                     }
                 }
             }
@@ -141,7 +141,7 @@ impl Guess {
     /// refused if it does not fit, but a float would round it without a word.
     fn beside(stored: ColumnType, other: Self) -> Self {
         let is_float = matches!(stored, ColumnType::Float32 | ColumnType::Float64);
-        let own = match other {
+        let guessed = match other {
             Self::Stored(ty) => ty,
             Self::Number(number) if is_float => {
                 if number.fits_float {
@@ -153,7 +153,7 @@ impl Guess {
             Self::Number(_) => other.wider_than(&stored).unwrap_or(stored.clone()),
             _ => stored.clone(),
         };
-        Self::Stored(common_type(&stored, &own).unwrap_or(ColumnType::String))
+        Self::Stored(common_type(&stored, &guessed).unwrap_or(ColumnType::String))
     }
 
     /// The type of these values, if a column of type `own` may have to widen for them.

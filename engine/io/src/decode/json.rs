@@ -108,35 +108,35 @@ pub(super) fn describe(error: &serde_json::Error) -> String {
 pub(super) struct Columns {
     kind: Kind,
     columns: Vec<TextColumn>,
-    places: HashMap<String, usize>,
+    indexes: HashMap<String, usize>,
     lines: Vec<u64>,
 }
 
 impl Columns {
     pub(super) fn new(kind: Kind) -> Self {
-        Self { kind, columns: Vec::new(), places: HashMap::new(), lines: Vec::new() }
+        Self { kind, columns: Vec::new(), indexes: HashMap::new(), lines: Vec::new() }
     }
 
     /// `hint` is where the column probably is.
     pub(super) fn set(&mut self, hint: usize, name: &str, cell: &Cell) -> Result<(), String> {
-        let place = match self
+        let index = match self
             .columns
             .get(hint)
             .filter(|column| column.name == name)
             .map(|_| hint)
-            .or_else(|| self.places.get(name).copied())
+            .or_else(|| self.indexes.get(name).copied())
         {
-            Some(place) => place,
+            Some(index) => index,
             None if self.columns.len() >= MAX_COLUMNS => {
                 return Err(format!("the field {} is over the limit of {MAX_COLUMNS} columns", quoted(name)));
             }
             None => {
-                self.places.insert(name.to_owned(), self.columns.len());
+                self.indexes.insert(name.to_owned(), self.columns.len());
                 self.columns.push(TextColumn::new(name, 0, 0));
                 self.columns.len() - 1
             }
         };
-        let column = &mut self.columns[place];
+        let column = &mut self.columns[index];
         if column.len() > self.lines.len() {
             return Err(format!("the field {} is there twice", quoted(name)));
         }

@@ -75,7 +75,7 @@ impl Target {
     }
 
     fn column(&self, name: &str) -> Option<&(String, ColumnType)> {
-        find_name(self.columns.iter().map(|column| column.0.as_str()), name).map(|place| &self.columns[place])
+        find_name(self.columns.iter().map(|column| column.0.as_str()), name).map(|location| &self.columns[location])
     }
 
     fn is_key(&self, name: &str) -> bool {
@@ -146,8 +146,9 @@ impl Input {
                 let (batch, first_row) = (batch?, next_row);
                 next_row += batch.num_rows() as u64;
                 machine.report_progress("reading", first_row, total.unwrap_or(u64::MAX))?;
-                let place = |row: usize| format!("{name}, row {}", first_row + row as u64);
-                Ok(operations::split_off(batch, op_column.as_deref(), &name, place)?.at_rows(name.clone(), first_row))
+                let location = |row: usize| format!("{name}, row {}", first_row + row as u64);
+                Ok(operations::split_off(batch, op_column.as_deref(), &name, location)?
+                    .at_rows(name.clone(), first_row))
             })));
         }
         let (table, seen) = (target.clone(), seen_in_json.clone());

@@ -14,7 +14,7 @@ pub(super) fn split_off(
     mut batch: RecordBatch,
     name: Option<&str>,
     source: &str,
-    place: impl Fn(usize) -> String,
+    location: impl Fn(usize) -> String,
 ) -> Result<Rows> {
     let Some(name) = name else { return Ok(Rows::new(batch)) };
     let Some(column) = find_name(batch.schema_ref().fields().iter().map(|field| field.name().as_str()), name) else {
@@ -34,7 +34,7 @@ pub(super) fn split_off(
         let (name, text, deletes, writes) = (quoted(name), quoted(text), DELETES.join(", "), WRITES[1..].join(", "));
         let message =
             format_args!("column {name}: {text} neither deletes ({deletes}) nor writes ({writes} or nothing)");
-        Err(Error::invalid(message).at(place(row)))
+        Err(Error::invalid(message).at(location(row)))
     };
     let deletes = texts.as_string::<i32>().iter().enumerate().map(is_delete).collect::<Result<Vec<bool>>>()?;
     Ok(Rows::new(batch).deletes(BooleanArray::from(deletes)))

@@ -132,8 +132,10 @@ impl ReadOptions {
 
     pub(super) fn notice(&self, source: &str, message: impl std::fmt::Display) {
         let line = format!("{source}: {message}");
-        let is_new = |own: &&Arc<Notices>| own.told.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone());
-        self.notices.iter().filter(is_new).for_each(|own| (own.tell)(&line));
+        let is_new = |listener: &&Arc<Notices>| {
+            listener.told.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone())
+        };
+        self.notices.iter().filter(is_new).for_each(|listener| (listener.tell)(&line));
     }
 
     pub(crate) fn has_events(&self) -> bool {

@@ -38,8 +38,8 @@ impl Input {
         let (options, spellings, threads) = (self.options.clone(), source.spellings.clone(), self.effort.threads);
         let then = move |mut batch: TextBatch| {
             for (name, spelling) in spellings.iter() {
-                let own = batch.columns.iter_mut().filter(|cells| cells.name == *name);
-                batch.unreadable.extend(own.flat_map(|cells| spelling.apply(cells, &options)));
+                let named = batch.columns.iter_mut().filter(|cells| cells.name == *name);
+                batch.unreadable.extend(named.flat_map(|cells| spelling.apply(cells, &options)));
             }
             then(batch)
         };

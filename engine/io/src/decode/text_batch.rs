@@ -103,7 +103,7 @@ pub(super) struct TextBatch {
     pub(super) kind: Kind,
     pub(super) lines: Vec<u64>,
     pub(super) source: Arc<str>,
-    /// The rows that could not be read: each one's place, what is wrong with it, and its text.
+    /// The rows that could not be read: each one's index, what is wrong with it, and its text.
     pub(super) unreadable: Vec<(usize, String, String)>,
 }
 
@@ -144,11 +144,11 @@ impl TextBatch {
     /// Gives a batch of JSON each column of the table, under the table's name for it, since a field that these rows
     /// lack may be in others. Returns the ones that they have.
     pub(super) fn align(&mut self, table: &Target, op_column: Option<&str>) -> Result<Vec<String>> {
-        let (rows, op_place) =
+        let (rows, op_index) =
             (self.lines.len(), op_column.and_then(|op| find_name(self.columns.iter().map(|c| &*c.name), op)));
         let (mut aligned, mut given) = (Vec::<Cells>::new(), Vec::new());
-        for (place, mut cells) in std::mem::take(&mut self.columns).into_iter().enumerate() {
-            if let Some((name, _)) = table.column(&cells.name).filter(|_| Some(place) != op_place) {
+        for (index, mut cells) in std::mem::take(&mut self.columns).into_iter().enumerate() {
+            if let Some((name, _)) = table.column(&cells.name).filter(|_| Some(index) != op_index) {
                 cells.name.clone_from(name);
                 given.push(name.clone());
             }
@@ -157,7 +157,7 @@ impl TextBatch {
                 None => aligned.push(cells),
             }
         }
-        for name in table.columns.iter().map(|(name, _)| name.as_str()).chain(op_column.filter(|_| op_place.is_none()))
+        for name in table.columns.iter().map(|(name, _)| name.as_str()).chain(op_column.filter(|_| op_index.is_none()))
         {
             if aligned.iter().all(|cells| cells.name != name) {
                 let (strings, missing) =
@@ -178,8 +178,8 @@ impl TextBatch {
     /// Joins two spellings of one name.
     fn combine(&self, cells: &mut Cells, other: &Cells) -> Result<()> {
         if let Some(row) = (0..self.lines.len()).find(|&row| cells.texts.is_valid(row) && other.texts.is_valid(row)) {
-            let place = format_args!("{}, line {}", self.source, self.lines[row]);
-            return Err(Error::invalid(format_args!("{place}: the field {} is there twice", quoted(&cells.name))));
+            let location = format_args!("{}, line {}", self.source, self.lines[row]);
+            return Err(Error::invalid(format_args!("{location}: the field {} is there twice", quoted(&cells.name))));
         }
         cells.texts = cells.texts.iter().zip(&other.texts).map(|(own, other)| own.or(other)).collect();
         cells.missing = &cells.missing & &other.missing;
@@ -189,12 +189,12 @@ impl TextBatch {
     pub(super) fn into_rows(self, op_column: Option<&str>) -> Result<Rows> {
         let fields = self.columns.iter().map(|cells| Field::new(&cells.name, DataType::Utf8, true)).collect();
         let columns = self.columns.iter().map(|cells| Arc::new(cells.texts.clone()) as ArrayRef).collect();
-        let place = |row: usize| format!("{}, line {}", self.source, self.lines[row]);
+        let location = |row: usize| format!("{}, line {}", self.source, self.lines[row]);
         let mut rows =
-            operations::split_off(record_batch(fields, columns, self.lines.len())?, op_column, &self.source, place)?;
-        let op_place = op_column.and_then(|op| find_name(self.columns.iter().map(|cells| &*cells.name), op));
-        for (place, cells) in self.columns.into_iter().enumerate() {
-            if Some(place) != op_place && cells.texts.null_count() > 0 && cells.missing.count_set_bits() > 0 {
+            operations::split_off(record_batch(fields, columns, self.lines.len())?, op_column, &self.source, location)?;
+        let op_index = op_column.and_then(|op| find_name(self.columns.iter().map(|cells| &*cells.name), op));
+        for (index, cells) in self.columns.into_iter().enumerate() {
+            if Some(index) != op_index && cells.texts.null_count() > 0 && cells.missing.count_set_bits() > 0 {
                 rows = rows.unsent(cells.name, BooleanArray::new(cells.missing, None));
             }
         }

@@ -95,7 +95,7 @@ pub fn join_file(
     // Text that is not all times is read as times all the same, so that the one at fault is named with its line.
     let as_times = |columns: &mut [(String, ColumnType)]| {
         let time = find_name(columns.iter().map(|column| column.0.as_str()), join.time());
-        if let Some(ty @ ColumnType::String) = time.map(|place| &mut columns[place].1) {
+        if let Some(ty @ ColumnType::String) = time.map(|index| &mut columns[index].1) {
             let is_integer =
                 schema.sequence().and_then(|name| schema.column(name)).is_some_and(|(_, ty)| ty.is_integer());
             *ty = if is_integer { ColumnType::Int64 } else { ColumnType::TimestampTz };

@@ -20,7 +20,7 @@ use super::{ReadOptions, Target};
 const BATCH_ROWS: usize = 16 << 10;
 const BATCH_BYTES: usize = 2 << 20;
 
-/// The rows that are not blank, by number from 1, each as the places and values of its cells that are not empty.
+/// The rows that are not blank, by number from 1, each as the indexes and values of its cells that are not empty.
 type Grid = Vec<Row>;
 type Row = (u64, Vec<(usize, Arc<Data>)>);
 type Workbook = Sheets<Cursor<Arc<[u8]>>>;
@@ -157,11 +157,11 @@ impl Sheet {
         let candidates: Vec<_> = match &options.sheet {
             None => all.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).collect(),
             Some(name) => {
-                let place = find_name(all.iter().map(|sheet| &*sheet.name), name)
+                let index = find_name(all.iter().map(|sheet| &*sheet.name), name)
                     .or(name.parse::<usize>().ok().and_then(|n| n.checked_sub(1)));
                 vec![
-                    place
-                        .and_then(|place| all.get(place))
+                    index
+                        .and_then(|index| all.get(index))
                         .ok_or_else(|| refusal(format!("there is no sheet {}", quoted(name))))?,
                 ]
             }

@@ -320,9 +320,9 @@ impl Load {
             .flat_map(ImportOptions::unstored_columns)
             .filter(|name| Some(name.to_lowercase()) != sequence)
         {
-            let place = find_name(found.iter().map(|column| column.0.as_str()), name);
+            let index = find_name(found.iter().map(|column| column.0.as_str()), name);
             found
-                .remove(place.ok_or_else(|| Error::invalid(format_args!("the input has no column {}", quoted(name))))?);
+                .remove(index.ok_or_else(|| Error::invalid(format_args!("the input has no column {}", quoted(name))))?);
         }
         Ok(found)
     }

@@ -74,11 +74,11 @@ impl Rejects {
     }
 
     fn print(&self, rows: &[Rejection], with_header: bool, out: impl Write + Send) -> Result<()> {
-        let cells = |own: &Rejection| serde_json::Value::from_iter(own.cells.iter().cloned()).to_string();
+        let cells = |rejection: &Rejection| serde_json::Value::from_iter(rejection.cells.iter().cloned()).to_string();
         let columns: Vec<ArrayRef> = vec![
-            Arc::new(rows.iter().map(|own| own.source.as_deref()).collect::<StringArray>()),
-            Arc::new(Int64Array::from_iter_values(rows.iter().map(|own| own.line as i64))),
-            Arc::new(StringArray::from_iter_values(rows.iter().map(|own| &own.reason))),
+            Arc::new(rows.iter().map(|rejection| rejection.source.as_deref()).collect::<StringArray>()),
+            Arc::new(Int64Array::from_iter_values(rows.iter().map(|rejection| rejection.line as i64))),
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|rejection| &rejection.reason))),
             Arc::new(StringArray::from_iter_values(rows.iter().map(cells))),
         ];
         let text = |name| Field::new(name, DataType::Utf8, true);

@@ -53,10 +53,10 @@ fn quote_if_needed(text: &mut Vec<u8>, start: usize, delimiter: u8) {
 
 fn write_row(text: &mut Vec<u8>, cells: usize, delimiter: u8, mut write_cell: impl FnMut(usize, &mut Vec<u8>)) {
     let row_start = text.len();
-    for place in 0..cells {
-        text.extend((place > 0).then_some(delimiter));
+    for index in 0..cells {
+        text.extend((index > 0).then_some(delimiter));
         let start = text.len();
-        write_cell(place, text);
+        write_cell(index, text);
         quote_if_needed(text, start, delimiter);
     }
     // A blank line would be no row at all.
@@ -66,9 +66,9 @@ fn write_row(text: &mut Vec<u8>, cells: usize, delimiter: u8, mut write_cell: im
 pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, out: &mut dyn Write) -> Result<()> {
     let (schema, null, mut header) = (rows.schema(), options.null.clone(), Vec::new());
     if options.header {
-        write_row(&mut header, schema.fields().len(), delimiter, |place, text| {
+        write_row(&mut header, schema.fields().len(), delimiter, |index, text| {
             let start = text.len();
-            text.extend(schema.field(place).name().bytes());
+            text.extend(schema.field(index).name().bytes());
             if options.escapes_formulas {
                 escape_formula(text, start);
             }
@@ -80,14 +80,14 @@ pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, ou
     write_each(rows, options, out, move |batch| {
         let (printers, mut text) = (printers(batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 12));
         for row in 0..batch.num_rows() {
-            write_row(&mut text, printers.len(), delimiter, |place, text| match printers[place].is_null(row) {
+            write_row(&mut text, printers.len(), delimiter, |index, text| match printers[index].is_null(row) {
                 true => text.extend_from_slice(null.as_bytes()),
-                false if is_escaped[place] => {
+                false if is_escaped[index] => {
                     let start = text.len();
-                    printers[place].write(row, text);
+                    printers[index].write(row, text);
                     escape_formula(text, start);
                 }
-                false => printers[place].write(row, text),
+                false => printers[index].write(row, text),
             });
         }
         Ok(text)

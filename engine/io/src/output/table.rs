@@ -57,15 +57,15 @@ struct Highlights {
 
 impl Highlights {
     fn new(schema: &Schema, options: &Output) -> Option<Self> {
-        let (table, place) = (options.highlighted.as_ref()?, |name: &str| schema.index_of(name).ok());
+        let (table, index) = (options.highlighted.as_ref()?, |name: &str| schema.index_of(name).ok());
         Some(Self {
-            key: table.key().into_iter().map(place).collect::<Option<_>>()?,
-            values: table.columns().filter_map(|(name, _)| place(name)).collect(),
-            change_type: place("_change_type"),
+            key: table.key().into_iter().map(index).collect::<Option<_>>()?,
+            values: table.columns().filter_map(|(name, _)| index(name)).collect(),
+            change_type: index("_change_type"),
         })
     }
 
-    fn colour(&self, place: usize, [before, row, after]: [Option<&Row>; 3]) -> Option<&'static str> {
+    fn colour(&self, index: usize, [before, row, after]: [Option<&Row>; 3]) -> Option<&'static str> {
         let row = row?;
         let (other, colour) = match self.change_type.and_then(|at| row[at].as_deref()) {
             None => (before, YELLOW),
@@ -74,7 +74,7 @@ impl Highlights {
             Some(kind) => return Some(if kind == "insert" { GREEN } else { RED }),
         };
         let other = other.filter(|other| self.key.iter().all(|&at| other[at] == row[at]))?;
-        (self.values.contains(&place) && other[place] != row[place]).then_some(colour)
+        (self.values.contains(&index) && other[index] != row[index]).then_some(colour)
     }
 }
 
@@ -103,7 +103,7 @@ impl<'a> Layout<'a> {
         }
         let natural = layout.widths.clone();
         let narrowed = |most: usize| {
-            let width = |(place, &own): (usize, &usize)| if layout.may_cut(place) { own.min(most) } else { own };
+            let width = |(index, &own): (usize, &usize)| if layout.may_cut(index) { own.min(most) } else { own };
             natural.iter().enumerate().map(width).collect::<Vec<_>>()
         };
         // One row loses nothing down the page.
@@ -115,34 +115,34 @@ impl<'a> Layout<'a> {
         layout
     }
 
-    fn may_cut(&self, place: usize) -> bool {
-        self.is_tight && !self.types[place].is_primitive()
+    fn may_cut(&self, index: usize) -> bool {
+        self.is_tight && !self.types[index].is_primitive()
     }
 
-    fn text<'b>(&'b self, row: &'b Row, place: usize) -> &'b str {
-        match row[place].as_deref() {
-            Some(time) if self.is_tight && matches!(self.types[place], DataType::Timestamp(..)) => brief(time),
+    fn text<'b>(&'b self, row: &'b Row, index: usize) -> &'b str {
+        match row[index].as_deref() {
+            Some(time) if self.is_tight && matches!(self.types[index], DataType::Timestamp(..)) => brief(time),
             text => text.unwrap_or(self.null),
         }
     }
 
     fn measure(&mut self, rows: &[Row]) {
-        let widest = |place: usize| {
-            rows.iter().map(|row| self.text(row, place).width()).fold(self.names[place].width(), usize::max)
+        let widest = |index: usize| {
+            rows.iter().map(|row| self.text(row, index).width()).fold(self.names[index].width(), usize::max)
         };
         self.widths = (0..self.names.len()).map(widest).collect();
     }
 
     fn line(&self, row: &Row, colour: impl Fn(usize) -> Option<&'static str>) -> String {
         let name_width = self.names.iter().map(|name| name.width()).max().unwrap_or(0);
-        let cell = |place: usize| {
+        let cell = |index: usize| {
             let text =
-                shortened(self.text(row, place), if self.may_cut(place) { self.widths[place] } else { usize::MAX });
-            let (name, padding) = (&self.names[place], " ".repeat(self.widths[place].saturating_sub(text.width())));
-            let text = colour(place).map_or(text.to_string(), |code| format!("\x1B[{code}m{text}\x1B[0m"));
+                shortened(self.text(row, index), if self.may_cut(index) { self.widths[index] } else { usize::MAX });
+            let (name, padding) = (&self.names[index], " ".repeat(self.widths[index].saturating_sub(text.width())));
+            let text = colour(index).map_or(text.to_string(), |code| format!("\x1B[{code}m{text}\x1B[0m"));
             match () {
                 () if self.is_vertical => format!("{name}{}{GAP}{text}\n", " ".repeat(name_width - name.width())),
-                () if self.types[place].is_numeric() => padding + &text + GAP,
+                () if self.types[index].is_numeric() => padding + &text + GAP,
                 () => text + &padding + GAP,
             }
         };
@@ -175,7 +175,7 @@ pub(super) fn write(rows: Batches, options: &Output, out: &mut dyn Write) -> Res
     let (mut rows, mut before) = (first.into_iter().map(Ok).chain(rows).peekable(), None);
     while let Some(row) = rows.next().transpose()? {
         let around = [before.as_ref(), Some(&row), rows.peek().and_then(|next| next.as_ref().ok())];
-        let line = layout.line(&row, |place| highlights.as_ref()?.colour(place, around));
+        let line = layout.line(&row, |index| highlights.as_ref()?.colour(index, around));
         put(out, [if layout.is_vertical && before.is_some() { "\n" } else { "" }, &line].concat().as_bytes())?;
         before = Some(row);
     }

@@ -17,7 +17,7 @@ fn resolved(path: &Path) -> PathBuf {
 fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity =
         |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    identity(a).is_some_and(|own| Some(own) == identity(b))
+    identity(a).is_some_and(|of_a| Some(of_a) == identity(b))
 }
 
 /// Refuses an output that lies in a table's folder, or is one of `inputs`, or would be found in a folder among them.

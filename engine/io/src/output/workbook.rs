@@ -72,7 +72,7 @@ pub(super) fn write(rows: Batches, options: &Output, out: impl Write + Send) -> 
     for batch in rows {
         let batch = batch?;
         let printers = printers(&batch)?;
-        for own in 0..batch.num_rows() {
+        for batch_row in 0..batch.num_rows() {
             row += 1;
             if row == MOST_ROWS {
                 return Err(Error::invalid(
@@ -81,8 +81,8 @@ pub(super) fn write(rows: Batches, options: &Output, out: impl Write + Send) -> 
             }
             for ((printer, kind), column) in printers.iter().zip(&kinds).zip(0..) {
                 text.clear();
-                printer.write(own, &mut text);
-                let written = match printer.is_null(own) {
+                printer.write(batch_row, &mut text);
+                let written = match printer.is_null(batch_row) {
                     true => sheet.write_string(row, column, &options.null).map(drop),
                     false => write_cell(sheet, (row, column), &String::from_utf8_lossy(&text), kind),
                 };

@@ -76,15 +76,15 @@ fn check_names(fields: &[(String, ColumnType)], outer: &str) -> Result<()> {
 
 impl DeltaSchema {
     pub(super) fn new(schema: &Schema) -> Result<Self> {
-        let own = TableSpec::from_arrow(schema)?;
-        let columns: Vec<_> = own.columns().iter().map(|(name, ty)| (name.clone(), nearest(ty))).collect();
+        let spec = TableSpec::from_arrow(schema)?;
+        let columns: Vec<_> = spec.columns().iter().map(|(name, ty)| (name.clone(), nearest(ty))).collect();
         check_names(&columns, "")?;
-        let retyped = own.columns().iter().zip(&columns).find(|(own, delta)| own != delta);
+        let retyped = spec.columns().iter().zip(&columns).find(|(spec, delta)| spec != delta);
         let fields: Vec<_> = columns.iter().map(|(name, ty)| Field::new(name, ty.to_arrow("UTC"), true)).collect();
         Ok(Self {
             arrow: Arc::new(Schema::new(fields)),
-            retyped: retyped.map(|((name, own), (_, delta))| {
-                format!("Delta has no {own}, so column {} is {delta} there", quoted(name))
+            retyped: retyped.map(|((name, spec), (_, delta))| {
+                format!("Delta has no {spec}, so column {} is {delta} there", quoted(name))
             }),
             json: describe(&ColumnType::Struct(columns)),
         })

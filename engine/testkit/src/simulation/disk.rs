@@ -48,16 +48,16 @@ fn overwrite(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
 impl File {
     fn save_at_random(&mut self, random: &mut fastrand::Rng) {
         for (offset, bytes) in std::mem::take(&mut self.unsynced) {
-            let (mut own, old_len) = (random.fork(), self.durable.len());
-            let (start, end) = match own.u8(..5) {
+            let (mut in_folder, old_len) = (random.fork(), self.durable.len());
+            let (start, end) = match in_folder.u8(..5) {
                 0 => continue,
-                1 => (0, own.usize(..=bytes.len())),
-                2 => (own.usize(..=bytes.len()), bytes.len()),
+                1 => (0, in_folder.usize(..=bytes.len())),
+                2 => (in_folder.usize(..=bytes.len()), bytes.len()),
                 _ => (0, bytes.len()),
             };
             // The length may be saved without the bytes, which leaves zeros or another file's remains.
-            if own.bool() {
-                self.durable.resize(old_len.max(offset + bytes.len()), [0, 0xA5][own.usize(..2)]);
+            if in_folder.bool() {
+                self.durable.resize(old_len.max(offset + bytes.len()), [0, 0xA5][in_folder.usize(..2)]);
             }
             overwrite(&mut self.durable, offset + start, &bytes[start..end]);
         }
@@ -257,8 +257,8 @@ impl Filesystem for SimulatedDisk {
         let site = Location::caller();
         self.machine().call(|machine, fails| {
             if machine.does_sync(site) && !fails {
-                let own = machine.unsynced_names.extract_if(.., |change| change[0].0.parent() == Some(path));
-                own.for_each(|change| apply(&mut machine.durable_names, &change));
+                let in_folder = machine.unsynced_names.extract_if(.., |change| change[0].0.parent() == Some(path));
+                in_folder.for_each(|change| apply(&mut machine.durable_names, &change));
             }
             machine.node(path).map(drop)
         })

@@ -50,9 +50,9 @@ pub fn options(disk: &SimulatedDisk) -> Options {
 
 /// What a new reader finds at `path`.
 pub fn look(machine: &Machine, path: &str, verifies: bool) -> Result<Option<String>> {
-    let mut own = machine.clone();
-    own.restart();
-    let table = match options(&SimulatedDisk::new(own)).read_only(true).open(path) {
+    let mut copy = machine.clone();
+    copy.restart();
+    let table = match options(&SimulatedDisk::new(copy)).read_only(true).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         table => table?,
     };
@@ -71,8 +71,8 @@ impl World {
         let found = look(machine, TABLE, verifies).map_err(|error| format!("the table is unreadable: {error}"))?;
         let mut allowed = self.states.iter().enumerate().rev().take(choices);
         match allowed.find(|(_, state)| state.as_ref().map(Model::description) == found) {
-            Some((place, _)) => {
-                self.states.truncate(place + 1);
+            Some((index, _)) => {
+                self.states.truncate(index + 1);
                 Ok(())
             }
             None => Err(format!(

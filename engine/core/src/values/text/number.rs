@@ -12,17 +12,17 @@ pub(super) fn parse_scaled(text: &str, scale: u8) -> Option<i128> {
         return None;
     }
     let point = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
-    let (mut value, mut place) = (0i128, 0);
+    let (mut value, mut digits_read) = (0i128, 0);
     for digit in whole.bytes().chain(fraction.bytes()) {
         match digit {
-            b'0'..=b'9' if place < point => value = value.checked_mul(10)?.checked_add((digit - b'0').into())?,
+            b'0'..=b'9' if digits_read < point => value = value.checked_mul(10)?.checked_add((digit - b'0').into())?,
             b'0' => {}
             _ => return None,
         }
-        place += 1;
+        digits_read += 1;
     }
-    if value != 0 && place < point {
-        value = value.checked_mul(10i128.checked_pow((point - place).try_into().ok()?)?)?;
+    if value != 0 && digits_read < point {
+        value = value.checked_mul(10i128.checked_pow((point - digits_read).try_into().ok()?)?)?;
     }
     Some(if numeral.starts_with('-') { -value } else { value })
 }

@@ -141,8 +141,8 @@ fn structs(column: &dyn Array) -> Result<Write<'_>> {
     let structs = column.as_struct();
     let printers = structs.columns().iter().map(|field| Printer::new(field)).collect::<Result<Vec<_>>>()?;
     Ok(Box::new(move |row, out| {
-        for (place, (field, printer)) in structs.fields().iter().zip(&printers).enumerate() {
-            out.push(if place == 0 { b'{' } else { b',' });
+        for (index, (field, printer)) in structs.fields().iter().zip(&printers).enumerate() {
+            out.push(if index == 0 { b'{' } else { b',' });
             write_json_string(field.name(), out);
             out.push(b':');
             printer.write_json(row, out);

@@ -73,7 +73,7 @@ impl Importer {
         let ty = if self.schema.has_integer_positions() { ColumnType::Int64 } else { ColumnType::TimestampTz };
         let (given, name) = (rows.batch.column(column), quoted(rows.batch.schema_ref().field(column).name()));
         let refuse = |row, kind, cause: String| {
-            Err(Error::new(kind, format_args!("{}: column {name}: {cause}", rows.origin().place(rows.number(row)))))
+            Err(Error::new(kind, format_args!("{}: column {name}: {cause}", rows.origin().location(rows.number(row)))))
         };
         let converted = convert(given, &ty, self.schema.zone())?;
         if let Some(&row) = converted.misfits.first() {
@@ -126,7 +126,7 @@ impl Importer {
         for key in starts.windows(2) {
             let refuse = |row: usize, fault: String| {
                 let (column_index, key) =
-                    (origins.describe(chunk.place(row)), self.schema.show_key(chunk.keys().value(row)));
+                    (origins.describe(chunk.location(row)), self.schema.show_key(chunk.keys().value(row)));
                 Err(Error::invalid(format_args!(
                     "{column_index}: the interval of the key {key} from {} {fault}",
                     show(start_of(row))
@@ -151,7 +151,7 @@ impl Importer {
                         format!(
                             "overlaps the one from {}, at {}",
                             show(start_of(row)),
-                            origins.describe(chunk.place(row))
+                            origins.describe(chunk.location(row))
                         ),
                     );
                 }

@@ -4,7 +4,7 @@ use lalian_format::index::Stamp;
 use lalian_format::segment::StoredRows;
 use lalian_format::{Version, fingerprint};
 
-use super::placing::{Candidate, Placed};
+use super::positioning::{Candidate, Positioned};
 use super::{Plan, Planner, take_keys};
 use crate::Result;
 use crate::events::fetch::{self, Fetched};
@@ -17,13 +17,13 @@ use crate::write::chunk::RowKind;
 const PROFILED_UPDATES: usize = 16;
 
 impl Planner {
-    pub(super) fn decide(&self, placed: &Placed, plan: &mut Plan) -> Result<Option<StoredRows>> {
+    pub(super) fn decide(&self, positioned: &Positioned, plan: &mut Plan) -> Result<Option<StoredRows>> {
         let schema = &self.base.schema;
-        let chunk = &placed.input.chunk;
+        let chunk = &positioned.input.chunk;
         let values = chunk.values(schema.width());
         let fingerprints = fingerprint::of_rows(schema.definition(), values);
-        let events = self.find_events(placed, &fingerprints)?;
-        plan.counts.unchanged += (placed.candidates.len() - events.len()) as u64;
+        let events = self.find_events(positioned, &fingerprints)?;
+        plan.counts.unchanged += (positioned.candidates.len() - events.len()) as u64;
         if events.is_empty() {
             return Ok(None);
         }
@@ -33,7 +33,7 @@ impl Planner {
         let mut stamps = Vec::with_capacity(events.len());
         let mut updates = Vec::new();
         for (at, event) in events.iter().enumerate() {
-            let last = placed.input.lasts[event.key as usize].as_ref();
+            let last = positioned.input.lasts[event.key as usize].as_ref();
             let stamp = Stamp {
                 version: self.version,
                 position: event.position,
@@ -74,17 +74,17 @@ impl Planner {
     }
 
     /// The candidates that are not identical to their rivals.
-    fn find_events<'a>(&self, placed: &'a Placed, fingerprints: &[u16]) -> Result<Vec<&'a Candidate>> {
+    fn find_events<'a>(&self, positioned: &'a Positioned, fingerprints: &[u16]) -> Result<Vec<&'a Candidate>> {
         let base = &*self.base;
-        let chunk = &placed.input.chunk;
+        let chunk = &positioned.input.chunk;
         let kind_of = chunk.kinds();
         // In a sequence table a tombstone matters even for an unknown key: older rows may yet arrive.
         let stores_any_tombstone = self.is_blind || chunk.positions().is_some();
-        let mut is_event = vec![true; placed.candidates.len()];
+        let mut is_event = vec![true; positioned.candidates.len()];
         let mut undecided = Vec::new();
-        for (at, candidate) in placed.candidates.iter().enumerate() {
+        for (at, candidate) in positioned.candidates.iter().enumerate() {
             let row = candidate.row as usize;
-            match (kind_of(row), placed.rival_of(candidate)) {
+            match (kind_of(row), positioned.rival_of(candidate)) {
                 (RowKind::Delete, None) => is_event[at] = stores_any_tombstone,
                 (RowKind::Delete, Some(stored)) => is_event[at] = stored.is_row(),
                 // Different fingerprints prove a change. Equal ones prove nothing, and the values must tell.
@@ -98,13 +98,19 @@ impl Planner {
             }
         }
         let given: Vec<_> =
-            undecided.iter().map(|&(at, _)| Slot { source: 0, row: placed.candidates[at].row }).collect();
+            undecided.iter().map(|&(at, _)| Slot { source: 0, row: positioned.candidates[at].row }).collect();
         let stored = Fetched::new(base, base.schema.compared_columns(), undecided.iter().map(|&(_, slot)| slot))?;
         let differences = stored.differs_from(&[chunk.compared(&base.schema)], &given)?;
         for (&(at, _), differs) in undecided.iter().zip(differences) {
             is_event[at] = differs;
         }
-        Ok(placed.candidates.iter().zip(is_event).filter(|(_, is_event)| *is_event).map(|(event, _)| event).collect())
+        Ok(positioned
+            .candidates
+            .iter()
+            .zip(is_event)
+            .filter(|(_, is_event)| *is_event)
+            .map(|(event, _)| event)
+            .collect())
     }
 
     /// A sample is worth its fetches only where most rows change, as they do with a load timestamp.

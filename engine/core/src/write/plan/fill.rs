@@ -46,10 +46,10 @@ pub(super) fn fill(base: &Base, chunk: &mut Chunk, in_force: &[InForce]) -> Resu
             });
         }
         let null = new_null_array(base.schema.data_type(column_index), 1);
-        let own = [&chunk.values(width)[column_index], &null]
+        let arrays = [&chunk.values(width)[column_index], &null]
             .into_iter()
             .chain(fetched.sources.iter().map(|columns| &columns[at]));
-        let sources: Vec<&[ArrayRef]> = own.map(std::slice::from_ref).collect();
+        let sources: Vec<&[ArrayRef]> = arrays.map(std::slice::from_ref).collect();
         chunk.values_mut(width)[column_index] = select::pick(&sources, &slots)?.remove(0);
     }
     Ok(())

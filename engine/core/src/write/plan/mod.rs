@@ -1,13 +1,13 @@
 //! Decides what one slice of a write stores and closes. It reads the table and changes nothing.
 //!
 //! 1. `matching`: find each key's last stored event. A sync also finds the keys that are missing.
-//! 2. `placing`: give each row its position, fill it if it is partial, and keep the last at each position.
+//! 2. `positioning`: give each row its position, fill it if it is partial, and keep the last at each position.
 //! 3. `deciding`: drop the rows that say what is stored already, and stamp the others.
 
 mod deciding;
 mod fill;
 mod matching;
-mod placing;
+mod positioning;
 mod profile;
 mod unchanged;
 
@@ -89,8 +89,8 @@ impl Planner {
         let mut rows = None;
         if let Some(input) = input {
             let matched = self.gather(input, keys, lasts, &mut plan.counts)?;
-            let placed = self.place(matched, &mut plan)?;
-            rows = self.decide(&placed, &mut plan)?;
+            let positioned = self.give_positions(matched, &mut plan)?;
+            rows = self.decide(&positioned, &mut plan)?;
         }
         plan.rows = match (rows, tombstones) {
             (Some(rows), Some(tombstones)) => Some(merge_rows([rows, tombstones])?),

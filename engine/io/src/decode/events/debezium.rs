@@ -158,11 +158,11 @@ fn decode_by_column(text: &str, is_string: bool, stored: Option<&ColumnType>) ->
 impl Field {
     /// The last part of the name of its logical type, if that is one of Debezium's or Kafka Connect's.
     fn logical(&self) -> &str {
-        let own = self
+        let described = self
             .name
             .as_deref()
             .filter(|name| name.starts_with("io.debezium.") || name.starts_with("org.apache.kafka.connect.data."));
-        own.and_then(|name| name.rsplit('.').next()).unwrap_or_default()
+        described.and_then(|name| name.rsplit('.').next()).unwrap_or_default()
     }
 
     fn parameter<N: std::str::FromStr>(&self, name: &str) -> Option<N> {

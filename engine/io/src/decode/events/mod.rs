@@ -133,8 +133,8 @@ fn add(columns: &mut Columns, mut change: Change, target: &Target, line: u64) ->
     // A changed key is a delete and an insert.
     let mut under_old_key: Option<Image> = None;
     for key in &target.key {
-        let place = |image: &Image| find_name(image.iter().map(|field| &*field.0), key);
-        if let Some((old, new)) = place(&change.old).zip(place(&change.row))
+        let index = |image: &Image| find_name(image.iter().map(|field| &*field.0), key);
+        if let Some((old, new)) = index(&change.old).zip(index(&change.row))
             && change.old[old].1.text.is_some()
             && change.old[old].1.text != change.row[new].1.text
         {

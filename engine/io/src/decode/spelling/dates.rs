@@ -36,7 +36,7 @@ fn take_part<'a>(rest: &mut &'a str) -> Option<Part<'a>> {
             let word = take_while(rest, |c| c.is_ascii_alphabetic()).to_ascii_lowercase();
             let is_it =
                 |month: &&str| word == *month || word == month[..3] || (word == "sept" && month.starts_with("sept"));
-            MONTHS.iter().position(is_it).map(|place| Part::Month(place + 1))
+            MONTHS.iter().position(is_it).map(|index| Part::Month(index + 1))
         }
         digits => Some(Part::Digits(digits)),
     }

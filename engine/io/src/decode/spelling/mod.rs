@@ -215,10 +215,15 @@ impl Survey {
 
     pub(super) fn add(&mut self, later: Self) {
         for (hint, new) in later.0.into_iter().enumerate() {
-            let is_same = |own: &Candidate| (&own.name, own.family) == (&new.name, new.family);
-            match self.0.get(hint).filter(|own| is_same(own)).map(|_| hint).or_else(|| self.0.iter().position(is_same))
+            let is_same = |candidate: &Candidate| (&candidate.name, candidate.family) == (&new.name, new.family);
+            match self
+                .0
+                .get(hint)
+                .filter(|candidate| is_same(candidate))
+                .map(|_| hint)
+                .or_else(|| self.0.iter().position(is_same))
             {
-                Some(place) => self.0[place].tally.add(new.tally),
+                Some(index) => self.0[index].tally.add(new.tally),
                 None => self.0.push(new),
             }
         }
@@ -226,37 +231,38 @@ impl Survey {
 
     /// Whether the column is plainly text, however the file goes on.
     pub(super) fn has_given_up(&self, name: &str) -> bool {
-        let mut own = self.0.iter().filter(|own| own.name.trim() == name).peekable();
-        own.peek().is_some() && own.all(|own| own.tally.strays.len() > MOST_STRAYS && own.spoiler().is_none())
+        let mut candidate = self.0.iter().filter(|candidate| candidate.name.trim() == name).peekable();
+        candidate.peek().is_some()
+            && candidate.all(|candidate| candidate.tally.strays.len() > MOST_STRAYS && candidate.spoiler().is_none())
     }
 
     /// `Err` says why it cannot be told.
-    fn reading(&self, own: &Candidate, delimiter: Option<u8>, options: &ReadOptions) -> Result<bool> {
+    fn reading(&self, candidate: &Candidate, delimiter: Option<u8>, options: &ReadOptions) -> Result<bool> {
         let only = |proofs: [u64; 2]| (proofs.contains(&0) && proofs != [0, 0]).then_some(proofs[1] > 0);
-        let kin = self.0.iter().filter(|other| other.family == own.family && other.is_plausible());
+        let kin = self.0.iter().filter(|other| other.family == candidate.family && other.is_plausible());
         let of_file = kin.fold([0, 0], |sum, other| [0, 1].map(|at| sum[at] + other.tally.proofs[at]));
-        let (proofs, is_number) = (own.tally.proofs, own.family == Family::Numbers);
+        let (proofs, is_number) = (candidate.tally.proofs, candidate.family == Family::Numbers);
         let ((line, text), given) =
-            (own.tally.open.clone().unwrap_or_default(), options.decimal_comma.filter(|_| is_number));
+            (candidate.tally.open.clone().unwrap_or_default(), options.decimal_comma.filter(|_| is_number));
         // Where cells are not parted by semicolons, a point is a point. Between commas an integer's comma is no fraction.
         let is_usual = is_number
             && match text.contains(',') {
-                true => delimiter == Some(b',') && own.ty.as_ref().is_some_and(ColumnType::is_integer),
+                true => delimiter == Some(b',') && candidate.ty.as_ref().is_some_and(ColumnType::is_integer),
                 false => delimiter != Some(b';'),
             };
         match given {
             Some(reading) => Ok(reading),
-            None if own.tally.open.is_none() => Ok(proofs[1] > proofs[0]),
+            None if candidate.tally.open.is_none() => Ok(proofs[1] > proofs[0]),
             None => {
                 // Between commas, another column's "1,2" is as likely a list as a number.
                 let is_credible = |has_comma: &bool| !(*has_comma && is_usual && delimiter == Some(b','));
                 let elsewhere =
                     || only(of_file).or(is_usual.then_some(false)).filter(is_credible).filter(|_| proofs == [0, 0]);
                 // A slip in one cell must not multiply all the others by a thousand.
-                let is_outvoted = is_usual && proofs[1] > 0 && proofs[1] < own.tally.open_cells;
+                let is_outvoted = is_usual && proofs[1] > 0 && proofs[1] < candidate.tally.open_cells;
                 only(proofs).filter(|_| !is_outvoted).or_else(elsewhere).ok_or_else(|| {
                     let [first, second] = READINGS.map(|is_second_reading| {
-                        Spelling { family: own.family, is_second_reading }
+                        Spelling { family: candidate.family, is_second_reading }
                             .read(text.trim(), options)
                             .unwrap_or_default()
                             .into_owned()
@@ -268,7 +274,7 @@ impl Survey {
                     };
                     let message = format!(
                         "line {line}: column {}: {} may be {first} or {second}",
-                        quoted(&own.name),
+                        quoted(&candidate.name),
                         quoted(&text)
                     );
                     let [as_first, as_second] = readings.map(Setting::Text);
@@ -290,12 +296,12 @@ impl Survey {
         options: &ReadOptions,
     ) -> Result<Vec<(String, Spelling)>> {
         let (mut spellings, mut settled) = (Vec::new(), None);
-        for own in &self.0 {
-            let (name, tally) = (quoted(&own.name), &own.tally);
-            if settled == Some(&own.name) {
+        for candidate in &self.0 {
+            let (name, tally) = (quoted(&candidate.name), &candidate.tally);
+            if settled == Some(&candidate.name) {
                 continue;
             }
-            if let Some((line, text)) = own.spoiler() {
+            if let Some((line, text)) = candidate.spoiler() {
                 let text = quoted(text);
                 options.notice(
                     source,
@@ -303,20 +309,21 @@ impl Survey {
                 );
             }
             // Blank cells alone are worth a second reading in a column whose type is known.
-            let has_only_blanks = own.ty.is_some() && own.family != Family::Formatted && tally.respelled.is_some();
-            if !own.is_plausible() && !has_only_blanks {
+            let has_only_blanks =
+                candidate.ty.is_some() && candidate.family != Family::Formatted && tally.respelled.is_some();
+            if !candidate.is_plausible() && !has_only_blanks {
                 continue;
             }
-            settled = Some(&own.name);
-            let spelling = match self.reading(own, delimiter, options) {
-                Ok(_) if own.ty.is_none() && !tally.proofs.contains(&0) => continue,
-                Ok(is_second_reading) => Spelling { family: own.family, is_second_reading },
-                Err(doubt) if own.ty.is_some() => {
+            settled = Some(&candidate.name);
+            let spelling = match self.reading(candidate, delimiter, options) {
+                Ok(_) if candidate.ty.is_none() && !tally.proofs.contains(&0) => continue,
+                Ok(is_second_reading) => Spelling { family: candidate.family, is_second_reading },
+                Err(doubt) if candidate.ty.is_some() => {
                     let error = Error::invalid(format_args!("{source}, {doubt}"));
                     return Err(doubt.remedies().iter().cloned().fold(error, Error::with_remedy));
                 }
                 Err(doubt) => {
-                    let what = if own.family == Family::Numbers { "decimal mark" } else { "date format" };
+                    let what = if candidate.family == Family::Numbers { "decimal mark" } else { "date format" };
                     options.notice(source, format_args!("{doubt}: it is text until the {what} is given"));
                     continue;
                 }
@@ -329,9 +336,9 @@ impl Survey {
                         format_args!("column {name}: read {} as {plain}, and the rest alike", quoted(text)),
                     );
                 }
-                spellings.push((own.name.clone(), spelling));
+                spellings.push((candidate.name.clone(), spelling));
             } else if spelling.is_second_reading {
-                spellings.push((own.name.clone(), spelling));
+                spellings.push((candidate.name.clone(), spelling));
             }
         }
         Ok(spellings)

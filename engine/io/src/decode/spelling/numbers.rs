@@ -31,7 +31,8 @@ pub(super) fn read(text: &str, mark: char) -> Option<Cow<'_, str>> {
             (GAPS.contains(&gap) || matches!(gap, '.' | ','))
                 && (1..=3).contains(&first.len())
                 && !first.starts_with('0')
-                && (middle.iter().all(|own| own.len() == 3) || (gap == ',' && middle.iter().all(|own| own.len() == 2)))
+                && (middle.iter().all(|group| group.len() == 3)
+                    || (gap == ',' && middle.iter().all(|group| group.len() == 2)))
                 && last.len() == 3
         }
         _ => false,

@@ -32,7 +32,7 @@ enum Rival {
     Earlier(u32),
 }
 
-pub(super) struct Placed {
+pub(super) struct Positioned {
     pub(super) input: Matched,
     /// By key and position.
     pub(super) candidates: Vec<Candidate>,
@@ -40,7 +40,7 @@ pub(super) struct Placed {
     earlier: Vec<Event>,
 }
 
-impl Placed {
+impl Positioned {
     pub(super) fn rival_of(&self, candidate: &Candidate) -> Option<&Event> {
         match candidate.rival {
             Rival::None => None,
@@ -51,7 +51,7 @@ impl Placed {
 }
 
 impl Planner {
-    pub(super) fn place(&self, input: Matched, plan: &mut Plan) -> Result<Placed> {
+    pub(super) fn give_positions(&self, input: Matched, plan: &mut Plan) -> Result<Positioned> {
         // A row that was set aside has done its job by now: its key did not count as missing.
         let sound = !&input.chunk.rows_of_kind(RowKind::SetAside);
         let mut input = input.retain(sound)?;
@@ -61,14 +61,14 @@ impl Planner {
         input = self.pass_over_purged(input, plan)?;
         input.chunk = input.chunk.by_position(&input.starts)?;
         loop {
-            let placed = self.find_candidates(input)?;
-            match self.check_filled(&placed.input.chunk, &mut plan.findings)? {
+            let positioned = self.find_candidates(input)?;
+            match self.check_filled(&positioned.input.chunk, &mut plan.findings)? {
                 // A row that is set aside must fill no other, so the rest are placed again.
-                Some(sound) => input = placed.input.retain(sound)?,
+                Some(sound) => input = positioned.input.retain(sound)?,
                 None => {
-                    plan.counts.rows += placed.input.chunk.len() as u64;
-                    plan.counts.duplicates = (placed.input.chunk.len() - placed.candidates.len()) as u64;
-                    return Ok(placed);
+                    plan.counts.rows += positioned.input.chunk.len() as u64;
+                    plan.counts.duplicates = (positioned.input.chunk.len() - positioned.candidates.len()) as u64;
+                    return Ok(positioned);
                 }
             }
         }
@@ -96,8 +96,8 @@ impl Planner {
         position_of(input.starts[key] as usize) < last.stamp.position
     }
 
-    /// Places each row, fills it if it is partial, and keeps the last at each position.
-    fn find_candidates(&self, mut input: Matched) -> Result<Placed> {
+    /// Gives each row its position, fills it if it is partial, and keeps the last at each position.
+    fn find_candidates(&self, mut input: Matched) -> Result<Positioned> {
         let base = &*self.base;
         // A sync must change the present, so none of its rows is late.
         let is_spliced = input.chunk.positions().is_some() && !self.replaces_all;
@@ -117,7 +117,7 @@ impl Planner {
             for row in input.starts[key]..input.starts[key + 1] {
                 let own_position = position_of.as_ref().map(|position_of| position_of(row as usize));
                 let own_position =
-                    own_position.filter(|&own| is_spliced || last.is_none_or(|last| own > last.stamp.position));
+                    own_position.filter(|&given| is_spliced || last.is_none_or(|last| given > last.stamp.position));
                 let position = own_position.unwrap_or_else(|| self.position_after(last.as_ref()));
                 let stored = match timeline {
                     Some(timeline) => Sight { position: Some(position), ..self.present() }.last(base, timeline),
@@ -148,7 +148,7 @@ impl Planner {
         if self.options.partial {
             fill(base, &mut input.chunk, &in_force)?;
         }
-        Ok(Placed { input, candidates, earlier })
+        Ok(Positioned { input, candidates, earlier })
     }
 
     /// Judges the rows of a partial upsert, now that they are filled. If it sets any aside, it returns the others.
@@ -168,10 +168,10 @@ impl Planner {
         }
         for (&row, error) in &faults.by_row {
             if !sets_aside {
-                return Err(error.clone().at(self.origins.describe(chunk.place(row))));
+                return Err(error.clone().at(self.origins.describe(chunk.location(row))));
             }
             let columns = schema.columns().map(|(name, _)| name).zip(values);
-            findings.rejections.push(Rejection::new(self.origins.find(chunk.place(row)), error, columns, row));
+            findings.rejections.push(Rejection::new(self.origins.find(chunk.location(row)), error, columns, row));
         }
         Ok(Some(faults.sound(&BooleanBuffer::new_set(chunk.len()))))
     }
@@ -188,8 +188,8 @@ impl Planner {
         let Some(at) = differs.iter().position(|&differs| differs) else { return Ok(()) };
         let (first, second) = pairs[at];
         let key = schema.show_key(chunk.keys().value(first as usize));
-        let first = self.origins.describe(chunk.place(first as usize));
-        let second = self.origins.describe(chunk.place(second as usize));
+        let first = self.origins.describe(chunk.location(first as usize));
+        let second = self.origins.describe(chunk.location(second as usize));
         Err(Error::invalid(format_args!("{second}: the key {key} has another, different row at {first}")))
     }
 }
