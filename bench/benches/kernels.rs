@@ -53,7 +53,8 @@ fn definition(batch: &RecordBatch) -> Definition {
 
 fn format(criterion: &mut Criterion) {
     let batch = rows(&(0..ROWS as i64).map(|n| 2 * n).collect::<Vec<_>>());
-    let (table, keys) = (definition(&batch), key::encode(&batch.columns()[..1]).unwrap());
+    let table = definition(&batch);
+    let keys = key::encode(&batch.columns()[..1]).unwrap();
     let absent = key::encode(&[Arc::new(Int64Array::from_iter_values((0..ROWS as i64).map(|n| 2 * n + 1)))]).unwrap();
     let parts =
         [StoredRows { columns: batch.columns().to_vec(), keys: keys.clone(), stamps: vec![Stamp::default(); ROWS] }];
@@ -61,7 +62,8 @@ fn format(criterion: &mut Criterion) {
     let encoded = encode(Layout::Dense);
     let index = Index::open(Path::new("index").into(), encoded.index.into(), FileId(1), ROWS as u32).unwrap();
     let data = SegmentData::open(Path::new("data").into(), encoded.data.into(), &index, "UTC").unwrap();
-    let (mut finder, whole) = (index.finder().unwrap(), (0..ROWS as u32).collect::<Vec<_>>());
+    let mut finder = index.finder().unwrap();
+    let whole = (0..ROWS as u32).collect::<Vec<_>>();
 
     let mut group = criterion.benchmark_group("format");
     group.throughput(Throughput::Elements(ROWS as u64));
@@ -86,7 +88,8 @@ fn format(criterion: &mut Criterion) {
 fn engine(criterion: &mut Criterion) {
     let mut ids: Vec<i64> = (0..ROWS as i64).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut ids);
-    let (batch, folder) = (rows(&ids), tempfile::tempdir().unwrap());
+    let batch = rows(&ids);
+    let folder = tempfile::tempdir().unwrap();
     let spec = TableSpec::from_arrow(&batch.schema()).unwrap().key(["id"]);
     let table = Options::new().threads(1).background(false).create(folder.path().join("t"), &spec).unwrap();
     let dry_run = WriteOptions::new().dry_run(true);

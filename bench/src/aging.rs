@@ -46,8 +46,8 @@ impl<'a> Subject<'a> {
 
     /// Times the whole command, with any compaction that it finds due.
     fn upsert(&mut self, rows: usize, update_share: f64) -> Result<f64> {
-        let (file, indexes) =
-            (self.folder.join("load.parquet"), self.customers.round(rows, update_share, Skew::Uniform));
+        let file = self.folder.join("load.parquet");
+        let indexes = self.customers.round(rows, update_share, Skew::Uniform);
         self.customers.write_parquet(indexes, &file)?;
         self.totals.push(self.customers.totals());
         Ok(self.lalian.write("upsert", self.table.path(), &file, &[])?.ms)
@@ -64,11 +64,14 @@ impl<'a> Subject<'a> {
 
     /// The median and mean upsert, and the mean get and scan, over one cycle of compactions.
     fn cycle(&mut self, rows: usize) -> Result<[f64; 4]> {
-        let (mut upserts, mut gets, mut scans) = (Vec::new(), Vec::new(), Vec::new());
+        let mut upserts = Vec::new();
+        let mut gets = Vec::new();
+        let mut scans = Vec::new();
         for step in 0..CYCLE_UPSERTS {
             upserts.push(self.upsert(rows / 100, 1.0)?);
             if step % 4 == 0 {
-                let (keys, cold) = (self.customers.choose(200, Skew::Uniform), Table::open(self.table.path())?);
+                let keys = self.customers.choose(200, Skew::Uniform);
+                let cold = Table::open(self.table.path())?;
                 gets.push(median_ms(
                     keys,
                     |&index| Ok(cold.snapshot()?.get([index as i64 + 1])?),
@@ -122,14 +125,17 @@ fn small_loads(lalian: &Lalian, mode: Mode) -> Result<String> {
     // The first size goes to the log, and the second makes a rowset each time.
     for load_rows in [100, 1500] {
         eprintln!("{SMALL_LOADS} loads of {load_rows} rows");
-        let (folder, mut most_files, mut times) = (scratch()?, 0, Vec::new());
+        let folder = scratch()?;
+        let mut most_files = 0;
+        let mut times = Vec::new();
         let mut subject = Subject::new(lalian, folder.path(), 100_000, mode)?;
         for _ in 0..SMALL_LOADS {
             times.push(subject.upsert(load_rows, 0.98)?);
             most_files = most_files.max(disk_use(subject.table.path())?.0);
         }
         subject.scan_ms(subject.totals.len())?;
-        let (first, last) = (mean(&times[..SMALL_LOADS / 10]), mean(&times[SMALL_LOADS * 9 / 10..]));
+        let first = mean(&times[..SMALL_LOADS / 10]);
+        let last = mean(&times[SMALL_LOADS * 9 / 10..]);
         let files = disk_use(subject.table.path())?.0;
         lines.push(vec![
             format!("{load_rows} rows each"),

@@ -24,7 +24,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (lalian, scratch, rows) = (Lalian::build_with("sql")?, scratch()?, args.rows as usize);
+    let lalian = Lalian::build_with("sql")?;
+    let scratch = scratch()?;
+    let rows = args.rows as usize;
     let folder = scratch.path();
     let command = |line: &str| lalian.output(folder, &line.split(' ').collect::<Vec<_>>());
     let mut customers = Customers::new(BASE_COLUMNS);
@@ -50,7 +52,9 @@ pub fn run(args: &Args) -> Result<()> {
     let [sum, one_key] = queries(&lalian, folder, totals)?;
 
     command("compact t --full")?;
-    let (mut fresh, mut again, mut export) = (Vec::new(), Vec::new(), Vec::new());
+    let mut fresh = Vec::new();
+    let mut again = Vec::new();
+    let mut export = Vec::new();
     command("publish t lake")?;
     for round in 0..3 {
         let indexes = customers.round(rows / 100, 0.8, Skew::Uniform);

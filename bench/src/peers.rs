@@ -16,7 +16,8 @@ pub struct Report {
 }
 
 pub fn run(script: &str, data: &Path) -> Result<Report> {
-    let (environment, peers) = (build_folder()?.join("../peers-venv"), workspace().join("bench/peers"));
+    let environment = build_folder()?.join("../peers-venv");
+    let peers = workspace().join("bench/peers");
     let python = environment.join("bin/python");
     if !python.exists() {
         output_of(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;

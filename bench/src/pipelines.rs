@@ -30,10 +30,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (lalian, folder, rows) = (Lalian::build()?, scratch()?, args.rows as usize);
+    let lalian = Lalian::build()?;
+    let folder = scratch()?;
+    let rows = args.rows as usize;
     let path = |name: &str| folder.path().join(name);
     eprintln!("loading a plain table and a sequence table from the same files");
-    let (mut customers, mut upserts) = (Customers::new(BASE_COLUMNS), [Vec::new(), Vec::new()]);
+    let mut customers = Customers::new(BASE_COLUMNS);
+    let mut upserts = [Vec::new(), Vec::new()];
     for day in 0..=ROUNDS {
         customers.set_time(day * DAY_MICROS);
         let indexes = if day == 0 { customers.insert(rows) } else { customers.round(rows / 100, 0.8, Skew::Uniform) };
@@ -69,7 +72,8 @@ pub fn run(args: &Args) -> Result<()> {
         let cents: i64 = balances().flatten().map(|balance| (balance * 100.0).round() as i64).sum();
         (balances().count() as u64, Some(&(cents as f64))) == (args.facts, peer.figures.get("cents"))
     };
-    let (ours, theirs) = (median_ms(0..3, join, agrees)?, peer.figures.get("join").copied().unwrap_or(f64::NAN));
+    let ours = median_ms(0..3, join, agrees)?;
+    let theirs = peer.figures.get("join").copied().unwrap_or(f64::NAN);
 
     let line =
         |name: String, ours: f64, other: f64| vec![name, figure(ours), figure(other), format!("{:.2}×", ours / other)];

@@ -133,7 +133,8 @@ impl Customers {
         let mut random = Rng::with_seed(42);
         let [first_names, last_names, cities, domains] = [(1000, 2..=3), (5000, 3..=4), (200, 3..=5), (20, 2..=3)]
             .map(|(count, syllables)| words(&mut random, count, syllables));
-        let (all, key) = (Vec::new(), KeyKind::Integer);
+        let all = Vec::new();
+        let key = KeyKind::Integer;
         Self { random, all, first_names, last_names, cities, domains, columns, key, time_micros: None }
     }
 
@@ -161,7 +162,9 @@ impl Customers {
 
     /// Distinct customers that are not deleted.
     pub fn choose(&mut self, count: usize, skew: Skew) -> Vec<usize> {
-        let (len, mut seen, mut chosen) = (self.all.len(), HashSet::new(), Vec::new());
+        let len = self.all.len();
+        let mut seen = HashSet::new();
+        let mut chosen = Vec::new();
         while chosen.len() < count {
             let index = match skew {
                 Skew::Uniform => self.random.usize(..len),
@@ -175,7 +178,8 @@ impl Customers {
 
     pub fn update(&mut self, indexes: &[usize]) {
         for &index in indexes {
-            let (customer, random) = (&mut self.all[index], &mut self.random);
+            let customer = &mut self.all[index];
+            let random = &mut self.random;
             customer.cents += random.i32(1..50_000) * if random.bool() { 1 } else { -1 };
             customer.city = if random.f64() < 0.1 { random.u8(..200) } else { customer.city };
             customer.tier = if random.f64() < 0.1 { some_tier(random) } else { customer.tier };
@@ -193,7 +197,8 @@ impl Customers {
 
     /// The whole table, after 1% of it has changed, 0.1% has gone and 0.1% is new.
     pub fn snapshot(&mut self) -> Vec<usize> {
-        let (changed, churn) = (self.all.len() / 100, self.all.len() / 1000);
+        let changed = self.all.len() / 100;
+        let churn = self.all.len() / 1000;
         let touched = self.choose(changed + churn, Skew::Uniform);
         self.update(&touched[..changed]);
         touched[changed..].iter().for_each(|&index| self.all[index].is_deleted = true);

@@ -131,7 +131,8 @@ impl CommitList {
 
     /// One of its commits.
     pub fn get(&self, version: Version) -> Result<CommitRecord> {
-        let (offset, starts) = (self.offset(version)?, &self.header.record_starts);
+        let offset = self.offset(version)?;
+        let starts = &self.header.record_starts;
         let range = starts.get(&self.file, offset)? as usize..starts.get(&self.file, offset + 1)? as usize;
         let bytes = self.file.get(self.header.records.part(range))?;
         let decoded = match self.format {
@@ -148,8 +149,10 @@ impl CommitList {
 
     /// Its commits that carry `label`.
     pub fn labelled(&self, label: &str) -> Result<Vec<CommitRecord>> {
-        let (header, hash) = (&self.header, label_hash(label));
-        let (mut low, mut high) = (0, header.labels);
+        let header = &self.header;
+        let hash = label_hash(label);
+        let mut low = 0;
+        let mut high = header.labels;
         while low < high {
             let middle = low.midpoint(high);
             if header.label_hashes.get(&self.file, middle)? < hash { low = middle + 1 } else { high = middle }

@@ -57,7 +57,8 @@ struct Frame {
 fn frame_at(log: LogId, offset: u64, bytes: &[u8]) -> Option<Frame> {
     let frame = bytes.get(..FRAME_BYTES)?;
     let payload_len = word_at(frame, 4) as u32 as usize;
-    let (synced, payload_checksum) = (word_at(frame, 8), (word_at(frame, 12) >> 32) as u32);
+    let synced = word_at(frame, 8);
+    let payload_checksum = (word_at(frame, 12) >> 32) as u32;
     let plausible = payload_len > 0 && synced <= offset;
     (plausible && frame[..4] == frame_checksum(log, offset, &frame[4..])).then_some(Frame {
         payload_len,
@@ -140,7 +141,8 @@ mod tests {
 
     /// A log of three records, and where each starts.
     fn sample(synced_each: bool) -> (Vec<u8>, Vec<usize>) {
-        let (mut bytes, mut starts) = (empty(), Vec::new());
+        let mut bytes = empty();
+        let mut starts = Vec::new();
         for n in 0..3 {
             let offset = bytes.len() as u64;
             starts.push(bytes.len());

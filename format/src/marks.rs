@@ -127,7 +127,8 @@ pub struct Marks {
 
 impl Marks {
     pub(crate) fn from_checkpoint(entry: MarksEntry, file: Arc<Checked>, rows: RowId) -> Self {
-        let (count, last_end) = (entry.count, entry.last_end);
+        let count = entry.count;
+        let last_end = entry.last_end;
         let checkpointed = Some(Arc::new(Checkpointed { entry, file, rows, union: OnceLock::new() }));
         Self { checkpointed, count, last_end, ..Self::default() }
     }
@@ -143,7 +144,8 @@ impl Marks {
         ends.retain(|&end| end != 0);
         let mut bitmap = Vec::with_capacity(union.serialized_size());
         union.serialize_into(&mut bitmap).map_err(Error::unencodable)?;
-        let (union, ends) = (out.add(&bitmap), Packed::write(out, ends.iter().copied()));
+        let union = out.add(&bitmap);
+        let ends = Packed::write(out, ends.iter().copied());
         Ok(Some(MarksEntry { count: self.count, last_end: self.last_end, union, ends }))
     }
 

@@ -9,7 +9,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&chosen, edits)) = input.split_first() else { return };
     let salt = manifest::decode(any_path(), sample_file("MANIFEST").1.into()).unwrap().0.log.salt;
     let (path, valid) = sample_file("log-");
-    let (mut log, mut rest, mut number) = (valid[..8].to_vec(), &valid[8..], 0);
+    let mut log = valid[..8].to_vec();
+    let mut rest = &valid[8..];
+    let mut number = 0;
     while let Some(frame) = rest.split_off(..20) {
         let payload = rest.split_off(..u32::from_le_bytes(frame[4..8].try_into().unwrap()) as usize).unwrap();
         let payload = edited(payload, if number == chosen % 8 { edits } else { &[] });

@@ -8,7 +8,8 @@ use lalian_testkit::simulation::world::{Session, World};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&seed, sessions)) = input.split_first() else { return };
-    let (mut world, mut count) = (World::new(seed.into(), MODES[usize::from(seed % 3)], seed % 2 == 1), 0);
+    let mut world = World::new(seed.into(), MODES[usize::from(seed % 3)], seed % 2 == 1);
+    let mut count = 0;
     for [flags, call, steps @ ..] in sessions.as_chunks::<8>().0.iter().take(6) {
         let steps = steps.as_chunks().0.iter().map(|&[kind, details]| {
             // No two backups may share a path, which their seed names.

@@ -23,7 +23,8 @@ fn framed(values: u8, encoding: u8, body: &[u8]) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[choice, framing, rows, split], bytes)) = input.split_first_chunk() else { return };
-    let ((physical, name), rows) = (TYPES[usize::from(choice % 8)], rows % 64);
+    let (physical, name) = TYPES[usize::from(choice % 8)];
+    let rows = rows % 64;
     let data_type = &name.parse::<ColumnType>().unwrap().to_arrow("UTC");
     let (dictionary, page) = bytes.split_at(bytes.len().min(split.into()));
     let compression = [Compression::UNCOMPRESSED, Compression::LZ4_RAW, Compression::ZSTD(Default::default())];

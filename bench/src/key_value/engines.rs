@@ -163,7 +163,8 @@ impl Engine for Sqlite {
     }
 
     fn load(&mut self, entries: &[(Key, Value)]) -> Result<()> {
-        let (db, now) = (&self.0, nanos(SystemTime::now())?);
+        let db = &self.0;
+        let now = nanos(SystemTime::now())?;
         db.prepare_cached("BEGIN")?.execute([])?;
         for (key, value) in entries {
             db.prepare_cached("INSERT OR REPLACE INTO present VALUES (?1, ?2)")?

@@ -84,7 +84,8 @@ impl<E: Engine> Subject<E> {
 
     /// The microseconds of each of at most `count` calls.
     fn each(&mut self, count: usize, mut call: impl FnMut(&mut Self) -> Result<()>) -> Result<Vec<f64>> {
-        let (began, mut times) = (Instant::now(), Vec::with_capacity(count));
+        let began = Instant::now();
+        let mut times = Vec::with_capacity(count);
         let mut last = began;
         while times.len() < count && last - began < LONGEST_PHASE {
             call(self)?;
@@ -106,8 +107,10 @@ impl<E: Engine> Subject<E> {
 }
 
 fn measure<E: Engine>(keys: u32) -> Result<BTreeMap<usize, f64>> {
-    let (folder, mean) = (scratch()?, |times: &[f64]| crate::measure::mean(times));
-    let (path, mut figures) = (folder.path().join("store"), BTreeMap::new());
+    let folder = scratch()?;
+    let mean = |times: &[f64]| crate::measure::mean(times);
+    let path = folder.path().join("store");
+    let mut figures = BTreeMap::new();
     let mut subject =
         Subject { engine: E::open(&path, true)?, versions: vec![0; keys as usize], random: Rng::with_seed(7) };
     let entries: Vec<_> = (0..keys).map(|number| (key(number), value(number, 0))).collect();
@@ -119,7 +122,9 @@ fn measure<E: Engine>(keys: u32) -> Result<BTreeMap<usize, f64>> {
 
     // Each of the versions is followed by a tenth of the other puts, so that history is spread over many files.
     let mut subject = subject.reopen(&path, false)?.1;
-    let (mut moments, mut puts, mut heap) = (Vec::new(), Vec::new(), 0.0f64);
+    let mut moments = Vec::new();
+    let mut puts = Vec::new();
+    let mut heap = 0.0f64;
     for _ in 0..VERSIONS {
         (0..KEYS_WITH_HISTORY).try_for_each(|number| subject.put(number))?;
         moments.push((SystemTime::now(), subject.versions[..KEYS_WITH_HISTORY as usize].to_vec()));
@@ -146,8 +151,8 @@ fn measure<E: Engine>(keys: u32) -> Result<BTreeMap<usize, f64>> {
     // The first pass warms the cache, as for gets.
     for _ in (0..2).filter(|_| E::KEEPS_HISTORY) {
         let as_of = subject.each(20 * KEYS_WITH_HISTORY as usize, |subject| {
-            let (number, (time, versions)) =
-                (subject.random.u32(..KEYS_WITH_HISTORY), &moments[subject.random.usize(..VERSIONS)]);
+            let number = subject.random.u32(..KEYS_WITH_HISTORY);
+            let (time, versions) = &moments[subject.random.usize(..VERSIONS)];
             ensure(
                 subject.engine.get_as_of(&key(number), *time)? == value(number, versions[number as usize]),
                 "a past get was wrong",
@@ -155,7 +160,8 @@ fn measure<E: Engine>(keys: u32) -> Result<BTreeMap<usize, f64>> {
         })?;
         let histories = subject.each(5 * KEYS_WITH_HISTORY as usize, |subject| {
             let number = subject.random.u32(..KEYS_WITH_HISTORY);
-            let (found, last) = (subject.engine.history(&key(number))?, subject.versions[number as usize]);
+            let found = subject.engine.history(&key(number))?;
+            let last = subject.versions[number as usize];
             ensure(found.len() == last as usize + 1 && found[1] == value(number, 1), "a history was wrong")
         })?;
         figures.extend([(6, mean(&as_of)), (7, mean(&histories))]);

@@ -36,7 +36,8 @@ pub(super) fn draw(sweep: &Sweep, path: &Path) -> Result<()> {
     heading.draw(&Text::new("Solid: with compaction. Dashed: without. Lower is better.", (270, 38), (FONT, 17)))?;
     for (area, metric) in body.split_evenly((2, 4)).iter().zip(METRICS) {
         let values = || sweep.points.iter().flat_map(|point| &point.trials).map(|trial| trial.figures[metric]);
-        let (least, most) = (values().fold(f64::MAX, f64::min).max(1e-4), values().fold(1e-3, f64::max));
+        let least = values().fold(f64::MAX, f64::min).max(1e-4);
+        let most = values().fold(1e-3, f64::max);
         match most / least > WIDEST_LINEAR_RATIO {
             true => {
                 panel(area, sweep, metric, &format!("{metric} (log scale)"), (least / 1.5..most * 1.5).log_scale())?

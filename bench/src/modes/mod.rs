@@ -94,7 +94,8 @@ fn sweeps(rows: usize) -> Vec<Plan> {
 }
 
 fn generate(rows: usize, scenario: Scenario) -> Result<Loads> {
-    let (mut customers, mut loads) = (Customers::new(scenario.columns), Vec::new());
+    let mut customers = Customers::new(scenario.columns);
+    let mut loads = Vec::new();
     for load in 0..=scenario.loads {
         let indexes = if load == 0 {
             customers.insert(rows)
@@ -113,8 +114,11 @@ fn compare(loads: &Loads) -> Result<Vec<Trial>> {
 }
 
 fn generated_sweeps(rows: usize) -> Result<Vec<Sweep>> {
-    let (plan, mut known, mut done) = (sweeps(rows), Vec::<(Scenario, Vec<Trial>)>::new(), Vec::new());
-    let (total, mut step) = (plan.iter().map(|sweep| sweep.2.len()).sum::<usize>(), 0);
+    let plan = sweeps(rows);
+    let mut known = Vec::<(Scenario, Vec<Trial>)>::new();
+    let mut done = Vec::new();
+    let total = plan.iter().map(|sweep| sweep.2.len()).sum::<usize>();
+    let mut step = 0;
     for (name, title, settings) in plan {
         let mut points = Vec::new();
         for (setting, scenario) in settings {

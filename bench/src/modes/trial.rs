@@ -82,10 +82,13 @@ impl Loads {
 }
 
 pub fn run(loads: &Loads, mode: Mode, compacts: bool) -> Result<Trial> {
-    let (folder, disk) = (scratch()?, Arc::new(CountingDisk::default()));
-    let (path, options) = (folder.path().join("table"), Options::new().background(false).filesystem(disk.clone()));
+    let folder = scratch()?;
+    let disk = Arc::new(CountingDisk::default());
+    let path = folder.path().join("table");
+    let options = Options::new().background(false).filesystem(disk.clone());
     let mut table = loads.apply(0, None, &path, &options, mode)?;
-    let (first_load_bytes, mut writes) = (disk.bytes_written(), Vec::new());
+    let first_load_bytes = disk.bytes_written();
+    let mut writes = Vec::new();
     for load in 1..loads.len() {
         let ms;
         (ms, table) = timed(|| {
@@ -95,12 +98,14 @@ pub fn run(loads: &Loads, mode: Mode, compacts: bool) -> Result<Trial> {
         writes.push(ms);
     }
 
-    let (now, middle) = (table.snapshot()?, time_of((loads.len() - 1) / 2));
+    let now = table.snapshot()?;
+    let middle = time_of((loads.len() - 1) / 2);
     let (keys, filter) = probes(&now)?;
     let filtered = |unordered| now.scan(&filter.clone().unordered(unordered));
     let history = |key: &[Value]| now.history(&HistoryOptions::new().key(key.iter().cloned()));
     let rows = |batches: Vec<RecordBatch>| batches.iter().map(RecordBatch::num_rows).sum::<usize>() as u64;
-    let (present_rows, past_rows) = (now.count()?, now.as_of(middle)?.count()?);
+    let present_rows = now.count()?;
+    let past_rows = now.as_of(middle)?.count()?;
     let figures = [
         mean(&writes),
         median_ms(0..SCANS, |_| scan(&now), |_, batches| rows(batches) == present_rows)?,
@@ -137,7 +142,8 @@ pub fn run(loads: &Loads, mode: Mode, compacts: bool) -> Result<Trial> {
 
 /// Keys spread over the table, and a filter: `city`, or else the first plain value column, equal to a value of it.
 fn probes(now: &Snapshot) -> Result<(Vec<Vec<Value>>, ScanOptions)> {
-    let (schema, batches) = (now.schema(), now.scan(&ScanOptions::new())?.collect::<lalian::Result<Vec<_>>>()?);
+    let schema = now.schema();
+    let batches = now.scan(&ScanOptions::new())?.collect::<lalian::Result<Vec<_>>>()?;
     let rows = || batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
     let key = |(batch, row): (&RecordBatch, usize)| {
         schema.key().into_iter().filter_map(|name| Value::from_arrow(&batch[name], row)).collect()

@@ -30,11 +30,14 @@ pub struct Answers {
 }
 
 pub fn generate(folder: &Path, args: &Args) -> Result<Answers> {
-    let (rows, upsert_rows) = (args.rows as usize, args.upsert_rows.unwrap_or(args.rows / 100) as usize);
-    let (mut customers, mut loads, mut totals) =
-        (Customers::new(args.columns as usize).keyed_by(args.key), Vec::new(), Vec::new());
+    let rows = args.rows as usize;
+    let upsert_rows = args.upsert_rows.unwrap_or(args.rows / 100) as usize;
+    let mut customers = Customers::new(args.columns as usize).keyed_by(args.key);
+    let mut loads = Vec::new();
+    let mut totals = Vec::new();
     let mut write = |name: &str, change: &dyn Fn(&mut Customers) -> Vec<usize>| {
-        let (indexes, parquet) = (change(&mut customers), folder.join(name).with_extension("parquet"));
+        let indexes = change(&mut customers);
+        let parquet = folder.join(name).with_extension("parquet");
         customers.write_parquet(indexes, &parquet)?;
         if args.csv || loads.is_empty() {
             copy_as_csv(&parquet)?;
@@ -74,7 +77,8 @@ fn keys_at(kind: KeyKind, indexes: &[usize]) -> Result<Vec<Key>> {
 
 fn copy_as_csv(parquet: &Path) -> Result<()> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(parquet)?)?;
-    let (schema, csv) = (reader.schema().clone(), File::create(parquet.with_extension("csv"))?);
+    let schema = reader.schema().clone();
+    let csv = File::create(parquet.with_extension("csv"))?;
     let batches = Batches::new(schema, reader.with_batch_size(8192).build()?.map(|batch| Ok(batch?)));
     Output::new(Format::Csv).write(batches, &csv, "a CSV file")?;
     Ok(csv.sync_all()?)

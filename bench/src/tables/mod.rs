@@ -95,7 +95,8 @@ const CHARTED: [(&str, &str); 7] = [
 ];
 
 pub fn run(args: &Args) -> Result<()> {
-    let (lalian, folder) = (Lalian::build()?, scratch()?);
+    let lalian = Lalian::build()?;
+    let folder = scratch()?;
     eprintln!("writing the workload");
     let answers = data::generate(folder.path(), args)?;
     let mut peer_runs = vec![(String::new(), Vec::new()); args.peers.len()];
@@ -135,11 +136,14 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn measure(lalian: &Lalian, data: &Path, answers: &Answers, mode: Mode) -> Result<Figures> {
-    let (folder, mut figures) = (scratch()?, Figures::new());
+    let folder = scratch()?;
+    let mut figures = Figures::new();
     let mut note = |name: &str, value: f64| figures.insert(name.to_owned(), value);
-    let (path, mode_name) = (folder.path().join("customers"), mode.to_string());
+    let path = folder.path().join("customers");
+    let mode_name = mode.to_string();
     let key = answers.keys[0].keys().cloned().collect::<Vec<_>>().join(",");
-    let (create, load_file) = (["--key", &key, "--mode", &mode_name], |load: usize| data.join(&answers.loads[load]));
+    let create = ["--key", &key, "--mode", &mode_name];
+    let load_file = |load: usize| data.join(&answers.loads[load]);
     note("csv", lalian.write("sync", &path, &data.join("initial.csv"), &create)?.ms);
     ensure(Totals::of(&scan(&Table::open(&path)?.snapshot()?)?) == answers.totals[0], "the CSV file loaded wrongly")?;
     std::fs::remove_dir_all(&path)?;
@@ -157,7 +161,8 @@ fn measure(lalian: &Lalian, data: &Path, answers: &Answers, mode: Mode) -> Resul
         note(name, median_ms(0..SCANS, read, |_, batches| Totals::of(&batches) == answers.totals[round])?);
     }
     if mode != Mode::CopyOnWrite {
-        let (stored_rows, width) = (table.snapshot()?.storage()?.stored_rows, table.schema()?.columns().count());
+        let stored_rows = table.snapshot()?.storage()?.stored_rows;
+        let width = table.schema()?.columns().count();
         note(
             "plain_scan",
             median_ms(0..SCANS, |_| plain_scan(&path, width), |_, batches| Totals::of(&batches).rows == stored_rows)?,

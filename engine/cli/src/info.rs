@@ -10,8 +10,11 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
     if args.json {
         return Ok(answer(format!("{}\n", lalian_io::internal::describe(&now)?).as_bytes())?);
     }
-    let (schema, storage, rows) = (now.schema(), now.storage()?, now.count()?);
-    let (rowsets, history) = (counted(storage.rowsets, "rowset"), grouped(storage.history_segments));
+    let schema = now.schema();
+    let storage = now.storage()?;
+    let rows = now.count()?;
+    let rowsets = counted(storage.rowsets, "rowset");
+    let history = grouped(storage.history_segments);
     let facts = [
         ("mode", schema.mode().to_string()),
         ("time zone", schema.timezone().to_owned()),

@@ -49,7 +49,9 @@ pub(crate) fn counting(rows: Batches) -> Batches {
     if !std::io::stderr().is_terminal() {
         return rows;
     }
-    let (schema, mut count, _) = (rows.schema(), 0, LazyLock::force(&BEGAN));
+    let schema = rows.schema();
+    let mut count = 0;
+    let _ = LazyLock::force(&BEGAN);
     let counted_rows = rows.inspect(move |batch| {
         count += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
         show("{spinner} {msg}", format!("{} written", counted(count, "row")), 0.0);

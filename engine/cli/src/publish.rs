@@ -35,12 +35,14 @@ pub(crate) fn publish(args: &PublishArgs) -> Result<(), Failure> {
     } else {
         lalian_io::publish(&snapshot, &args.dest)?
     };
-    let (version, rows) = (done.delta_version, counted(done.rows, "row"));
+    let version = done.delta_version;
+    let rows = counted(done.rows, "row");
     if !done.is_new && done.linked_files + done.written_files == 0 {
         say(format_args!("nothing has changed since Delta version {version}: {rows}"));
         return Ok(());
     }
-    let (linked, written) = (counted(done.linked_files, "file"), done.written_files);
+    let linked = counted(done.linked_files, "file");
+    let written = done.written_files;
     say(format_args!("Delta version {version}: {rows}, {linked} linked, {written} written"));
     done.reasons.iter().for_each(|reason| tell(format_args!("files were written because {reason}")));
     Ok(())

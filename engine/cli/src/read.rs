@@ -84,7 +84,8 @@ pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
     }
     let table = Table::open(&args.table)?;
     let mut output = args.output.output(Some(&table.schema()?))?;
-    let (mut since, mut now) = (args.since, table.snapshot()?);
+    let mut since = args.since;
+    let mut now = table.snapshot()?;
     while to_stdout(&output, changes_since(&now, since)?)? {
         let Some(next) = table.wait_for_commit(now.version(), Duration::MAX)? else { break };
         // New columns need a new header.
@@ -105,7 +106,8 @@ pub(crate) fn join(args: &JoinArgs) -> Result<(), Failure> {
     let read = args.input.options(args.output.null.as_ref()).on_notice(|line| tell(line));
     let rows = join_file(&snapshot, &args.facts, &Types::spec(&args.types), &read, &options)?;
     let unmatched = Arc::new(AtomicU64::new(0));
-    let (count, schema) = (unmatched.clone(), rows.schema());
+    let count = unmatched.clone();
+    let schema = rows.schema();
     // The last column is `_valid_from` or `_row_id`, which only a fact with no match lacks.
     let nulls = |batch: &RecordBatch| batch.columns().last().map_or(0, |column| column.null_count() as u64);
     args.output.write(

@@ -23,7 +23,8 @@ pub(crate) fn alter(args: &AlterArgs) -> Result<(), Failure> {
         args.ignore.iter().fold(change, |change, names| change.ignore(names.iter().filter(|name| !name.is_empty())));
     let change = args.drop_check.iter().fold(args.check.iter().fold(change, Alteration::check), Alteration::drop_check);
     commit_to(&args.table, &args.commit, |table, options| {
-        let (before, commit) = (table.schema()?, table.alter(&change, &options)?);
+        let before = table.schema()?;
+        let commit = table.alter(&change, &options)?;
         let was_float32 = |name: &str| before.column(name).is_some_and(|(_, ty)| *ty == ColumnType::Float32);
         for (name, _) in args.widen.iter().filter(|(name, ty)| *ty == ColumnType::String || was_float32(name)) {
             tell(format_args!(
@@ -86,7 +87,8 @@ pub(crate) fn verify(args: &VerifyArgs) -> Result<(), Failure> {
         let message = format_args!("{} has {}", args.table.display(), counted(faults, "fault"));
         return Err(Error::new(ErrorKind::Damaged, message).into());
     }
-    let (segments, rows) = (counted(report.segments, "segment"), counted(report.stored_rows, "stored row"));
+    let segments = counted(report.segments, "segment");
+    let rows = counted(report.stored_rows, "stored row");
     say(format_args!("version {} is whole: {segments}, {rows}", report.version));
     Ok(())
 }

@@ -32,11 +32,14 @@ fn snapshot(day: u64) -> String {
 #[test]
 fn killed_command_leaves_a_table_that_verifies_and_holds_a_whole_version() {
     let wanted: u64 = std::env::var("LALIAN_KILLS").map_or(24, |count| count.parse().unwrap());
-    let (mut random, mut kills) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut kills = 0;
     for mode in ["mow", "mor", "cow"].iter().cycle() {
-        let (folder, mut day, enough) =
-            (tempfile::tempdir().unwrap(), 0, wanted.min(kills + wanted.div_ceil(3).min(25)));
-        let (folder, load) = (folder.path(), format!("sync t next.csv --key k --memory 1MB --mode {mode}"));
+        let folder = tempfile::tempdir().unwrap();
+        let mut day = 0;
+        let enough = wanted.min(kills + wanted.div_ceil(3).min(25));
+        let folder = folder.path();
+        let load = format!("sync t next.csv --key k --memory 1MB --mode {mode}");
         let began = Instant::now();
         std::fs::write(folder.join("next.csv"), snapshot(0)).unwrap();
         run(folder, &load);
@@ -50,7 +53,8 @@ fn killed_command_leaves_a_table_that_verifies_and_holds_a_whole_version() {
             let done = child.wait_with_output().unwrap();
             assert!(done.status.success() || done.status.signal() == Some(9), "{done:?}");
             kills += u64::from(!done.status.success());
-            let (verdict, rows) = (run(folder, "verify t"), run(folder, "scan t"));
+            let verdict = run(folder, "verify t");
+            let rows = run(folder, "scan t");
             let was_acknowledged = done.stdout.starts_with(b"version");
             day += u64::from(was_acknowledged || rows != snapshot(day));
             assert!(

@@ -32,7 +32,10 @@ fn run(command: &str, folder: &Path) -> Vec<String> {
 fn play(page: &str, examples: &Path) -> (String, usize) {
     let folder = tempfile::tempdir().unwrap();
     assert!(Command::new("cp").arg("-R").arg(examples.join(".")).arg(folder.path()).status().unwrap().success());
-    let (mut lines, mut played, mut is_console, mut commands) = (page.lines().peekable(), String::new(), false, 0);
+    let mut lines = page.lines().peekable();
+    let mut played = String::new();
+    let mut is_console = false;
+    let mut commands = 0;
     while let Some(line) = lines.next() {
         played.extend([line, "\n"]);
         is_console = if line.starts_with("```") { line == "```console" } else { is_console };
@@ -50,7 +53,8 @@ fn play(page: &str, examples: &Path) -> (String, usize) {
 }
 
 fn check(pages: impl Iterator<Item = PathBuf>) {
-    let (examples, mut commands) = (workspace().join("docs/examples"), 0);
+    let examples = workspace().join("docs/examples");
+    let mut commands = 0;
     for path in pages.filter(|path| path.extension().is_some_and(|extension| extension == "md")) {
         let page = std::fs::read_to_string(&path).unwrap();
         let (played, count) = play(&page, &examples);

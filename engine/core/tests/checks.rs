@@ -41,7 +41,8 @@ fn each_kind_of_rule_fails_the_rows_that_it_should() {
         ("\"in stock\" matches ^1", &[1]),
     ];
     for (rule, wanted) in cases {
-        let ((table, _, _folder), (options, lines)) = (scratch(&spec(Mode::MergeOnWrite).check(rule)), setting_aside());
+        let (table, _, _folder) = scratch(&spec(Mode::MergeOnWrite).check(rule));
+        let (options, lines) = setting_aside();
         let commit = table.upsert([with_stock("k,v,n 1,on,9 2,off,10 3,,")], &options).unwrap();
         assert_eq!(
             (&lines.lock().unwrap()[..], commit.rejected(), commit.rows()),
@@ -84,7 +85,8 @@ fn partial_row_is_judged_once_it_is_filled_and_one_set_aside_fills_no_other() {
 #[test]
 fn rules_follow_their_columns_and_spare_what_is_stored() {
     let given = spec(Mode::MergeOnWrite).check("v in a,b");
-    let ((table, _, _folder), options) = (scratch(&given), WriteOptions::new());
+    let (table, _, _folder) = scratch(&given);
+    let options = WriteOptions::new();
     table.upsert([with_stock("k,v,n 1,a,0")], &options).unwrap();
     table.alter(&Alteration::new().rename_column("v", "w").check("in stock > 0"), &options).unwrap();
     assert_eq!(table.schema().unwrap().checks(), ["w in a,b", "in stock > 0"]);
@@ -103,7 +105,8 @@ fn dry_run_says_which_columns_change_and_a_limit_stops_the_sync() {
         )
     };
     for mode in MODES {
-        let ((table, _, _folder), options) = (scratch(&spec(mode)), WriteOptions::new());
+        let (table, _, _folder) = scratch(&spec(mode));
+        let options = WriteOptions::new();
         table.sync([snapshot(0)], &options).unwrap();
         let dry = table.upsert([snapshot(1)], &options.clone().dry_run(true)).unwrap();
         let counts: Vec<_> =
@@ -174,8 +177,8 @@ fn history_takes_the_shape_of_a_warehouse_and_a_join_gives_its_ids() {
     for (at, row) in [("2024-01-01 01:00", "1,a"), ("2024-01-05 02:00", "1,b"), ("2024-01-05 03:00", "1,c")] {
         table.upsert([rows(&format!("k,v {row}"))], &WriteOptions::new().at(at)).unwrap();
     }
-    let (now, days) =
-        (table.snapshot().unwrap(), HistoryOptions::new().dates(true).end_inclusive(true).open_end("9999-12-31"));
+    let now = table.snapshot().unwrap();
+    let days = HistoryOptions::new().dates(true).end_inclusive(true).open_end("9999-12-31");
     let days = days.current_flag(true).columns(["v", "_valid_from", "_valid_to", "_is_current"]);
     assert_eq!(shown(now.history(&days)), "a,2024-01-01,2024-01-04,false c,2024-01-05,9999-12-31,true");
     let ids = HistoryOptions::new().row_id(true).columns(["_row_id"]).filter("v", Comparison::Equal, "b");

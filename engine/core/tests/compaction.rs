@@ -19,7 +19,8 @@ struct Fixture {
 }
 
 fn fixture(spec: &TableSpec, tune: impl FnOnce(Options) -> Options) -> Fixture {
-    let (folder, (disk, options)) = (tempfile::tempdir().unwrap(), TestDisk::options());
+    let folder = tempfile::tempdir().unwrap();
+    let (disk, options) = TestDisk::options();
     let options = tune(options);
     Fixture { table: options.create(folder.path().join("t"), spec).unwrap(), disk, options, _folder: folder }
 }
@@ -145,7 +146,8 @@ fn load_that_spills_applies_its_rows_in_order_and_loses_no_mark() {
 #[test]
 fn long_keys_that_differ_only_at_the_end_stay_apart() {
     let spec = TableSpec::new().column("k", ColumnType::String).column("v", ColumnType::String).key(["k"]);
-    let (Fixture { table, .. }, stem) = (&fixture(&spec, |options| options), "x".repeat(65_535));
+    let Fixture { table, .. } = &fixture(&spec, |options| options);
+    let stem = "x".repeat(65_535);
     load(table, &format!("k,v {stem}1,a {stem}2,a"));
     load(table, &format!("k,v {stem}2,b"));
     table.compact_full().unwrap();
@@ -252,8 +254,8 @@ fn closing_abandons_a_compaction_and_leaves_none_of_its_files() {
     let Fixture { table, disk, options, .. } = &fixture(&key_and_value(Mode::MergeOnWrite), tune);
     load(table, &numbered(0..4000, "old"));
     table.clone().close().unwrap();
-    let (table, (began, has_begun)) =
-        (options.clone().background(true).open(table.path()).unwrap(), std::sync::mpsc::channel());
+    let table = options.clone().background(true).open(table.path()).unwrap();
+    let (began, has_begun) = std::sync::mpsc::channel();
     disk.set_hook(move |call, _| {
         if call == "create" && std::thread::current().name() == Some("lalian-compaction") {
             let _ = began.send(());

@@ -70,8 +70,8 @@ fn segment_files(table: &Table) -> Vec<std::path::PathBuf> {
 fn changes_of_columns_rewrite_nothing_and_widenings_apply_in_order() {
     let (table, _folder) = small_segments(&key_and_value(Mode::MergeOnWrite).column("n", ColumnType::Int8));
     table.sync([rows("k,v,n 1,a,7")], &WriteOptions::new()).unwrap();
-    let (files, alter) =
-        (segment_files(&table), |change: Alteration| table.alter(&change, &WriteOptions::new()).map(drop));
+    let files = segment_files(&table);
+    let alter = |change: Alteration| table.alter(&change, &WriteOptions::new()).map(drop);
     alter(Alteration::new().rename_column("v", "n").rename_column("n", "v").add_column("x", ColumnType::Date)).unwrap();
     alter(Alteration::new().widen_column("v", ColumnType::Decimal(5, 2))).unwrap();
     alter(Alteration::new().widen_column("v", ColumnType::String)).unwrap();
@@ -98,7 +98,8 @@ fn widening_is_checked_against_all_of_history() {
 #[test]
 fn exported_history_imports_as_the_same_history() {
     for mode in MODES {
-        let (mut random, (source, _folder)) = (fastrand::Rng::with_seed(3), small_segments(&key_and_value(mode)));
+        let mut random = fastrand::Rng::with_seed(3);
+        let (source, _folder) = small_segments(&key_and_value(mode));
         for day in 1..=9 {
             let snapshot = (0..150).fold("k,v".to_owned(), |text, key| {
                 if random.u8(..5) == 0 { text } else { format!("{text} {key},{}", random.u8(..2)) }
@@ -106,10 +107,8 @@ fn exported_history_imports_as_the_same_history() {
             source.sync([rows(&snapshot)], &at(&format!("2024-01-0{day}"))).unwrap();
         }
         let (copy, _folder) = small_segments(&key_and_value(mode));
-        let (old, options) = (
-            source.snapshot().unwrap(),
-            ImportOptions::new("_valid_from", "_valid_to").exclude(["_state", "_version"]),
-        );
+        let old = source.snapshot().unwrap();
+        let options = ImportOptions::new("_valid_from", "_valid_to").exclude(["_state", "_version"]);
         assert_eq!(
             copy.import(old.history(&HistoryOptions::new()).unwrap(), &options, &WriteOptions::new())
                 .unwrap()
@@ -176,7 +175,8 @@ fn expiry_gives_the_space_back_and_a_watch_of_the_past_fails() {
         let bytes = || {
             std::fs::read_dir(table.path()).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).sum::<u64>()
         };
-        let (mut random, mut after_one_load) = (fastrand::Rng::with_seed(4), 0);
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut after_one_load = 0;
         for day in 1..=8 {
             let load =
                 (0..1500).fold("key,value".to_owned(), |text, key| format!("{text} {key},{:x}", random.u128(..)));
@@ -184,7 +184,8 @@ fn expiry_gives_the_space_back_and_a_watch_of_the_past_fails() {
             after_one_load = if day == 1 { bytes() } else { after_one_load };
             table.compact().unwrap();
         }
-        let (store, current) = (Store::try_from(table.clone()).unwrap(), present(&table));
+        let store = Store::try_from(table.clone()).unwrap();
+        let current = present(&table);
         let mut watch = store.watch(2).unwrap();
         assert!(bytes() > 6 * after_one_load);
         assert_eq!(table.expire("2024-01-08", &WriteOptions::new()).unwrap().rows(), 7 * 1500);

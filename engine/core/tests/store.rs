@@ -28,7 +28,8 @@ fn transfers_from_many_threads_keep_the_total_in_every_snapshot() {
         store.write(&accounts, &WriteOptions::new()).unwrap();
         let total = |snapshot: StoreSnapshot| snapshot.prefix("").map(|entry| amount(&entry.unwrap().1)).sum::<i64>();
         let transfer = |random: &mut fastrand::Rng| {
-            let (mut transaction, moved) = (store.transaction()?, random.i64(1..50));
+            let mut transaction = store.transaction()?;
+            let moved = random.i64(1..50);
             for (account, change) in [(random.u8(..6), -moved), (random.u8(..6), moved)] {
                 let balance = amount(&transaction.get([account])?.unwrap());
                 std::thread::yield_now();
@@ -75,7 +76,8 @@ fn transaction_conflicts_only_over_what_it_read() {
 #[test]
 fn sizes_up_to_the_limits_work_and_those_above_are_refused() {
     let (store, _folder) = scratch_store(&TableSpec::store(), |options| options);
-    let (key, value) = (vec![0; MAX_KEY_BYTES], vec![7; MAX_VALUE_BYTES]);
+    let key = vec![0; MAX_KEY_BYTES];
+    let value = vec![7; MAX_VALUE_BYTES];
     store.write(Batch::new().put(&key, &value).put("", ""), &WriteOptions::new()).unwrap();
     store.table().flush().unwrap();
     assert!(store.get(&key).unwrap() == Some(value));
@@ -105,13 +107,14 @@ fn text_store_is_a_table_and_refuses_other_bytes() {
 #[test]
 fn opening_needs_a_store_and_a_read_only_one_takes_no_lock() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, other) = (folder.path().join("s"), folder.path().join("t"));
+    let path = folder.path().join("s");
+    let other = folder.path().join("t");
     assert_eq!(Store::open(&path).unwrap_err().kind(), ErrorKind::NotFound);
     lalian::Table::create(&other, &key_and_value(Mode::MergeOnWrite)).unwrap();
     assert!(Store::open_or_create(&other).unwrap_err().to_string().contains("no store"));
 
-    let (writer, reader) =
-        (Store::open_or_create(&path).unwrap(), Options::new().read_only(true).open_store(&path).unwrap());
+    let writer = Store::open_or_create(&path).unwrap();
+    let reader = Options::new().read_only(true).open_store(&path).unwrap();
     let mut watch = reader.watch(0).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| writer.put("a", "1").unwrap());
@@ -124,7 +127,8 @@ fn opening_needs_a_store_and_a_read_only_one_takes_no_lock() {
 #[test]
 fn syncs_are_grouped_by_default_and_left_to_flush_on_request() {
     for durable in [true, false] {
-        let (folder, (disk, options)) = (tempfile::tempdir().unwrap(), TestDisk::options());
+        let folder = tempfile::tempdir().unwrap();
+        let (disk, options) = TestDisk::options();
         let store: Store =
             options.durable(durable).create(folder.path().join("t"), &TableSpec::store()).unwrap().try_into().unwrap();
         let before = disk.slow_down_syncs();
@@ -167,7 +171,8 @@ fn many_single_commits_leave_few_files_and_every_version_readable() {
     store.clone().close().unwrap();
     assert!(file_count(store.table()) < 200);
     for version in (1000..=30_000u64).step_by(97) {
-        let (snapshot, set_by) = (store.snapshot().unwrap().at_version(version).unwrap(), version - version % 777);
+        let snapshot = store.snapshot().unwrap().at_version(version).unwrap();
+        let set_by = version - version % 777;
         assert_eq!(snapshot.get((set_by % 1000).to_be_bytes()).unwrap().unwrap(), set_by.to_be_bytes());
     }
 }

@@ -34,7 +34,8 @@ fn check(snapshot: &Snapshot) {
 
 /// Returns how many distinct versions it saw.
 fn read_until_the_end(table: &lalian::Table, has_failed: impl Fn() -> bool) -> usize {
-    let (mut random, mut held) = (fastrand::Rng::with_seed(1), Vec::<Snapshot>::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut held = Vec::<Snapshot>::new();
     while held.last().is_none_or(|last| last.version() < COMMITS) && !has_failed() {
         let now = table.snapshot().unwrap();
         assert!(held.last().is_none_or(|last| last.version() <= now.version()));
@@ -56,7 +57,8 @@ fn no_reader_sees_a_key_twice_or_a_wrong_row() {
         return assert!(read_until_the_end(&table, || false) > 1);
     }
     for mode in MODES {
-        let (folder, (_, options)) = (tempfile::tempdir().unwrap(), TestDisk::options());
+        let folder = tempfile::tempdir().unwrap();
+        let (_, options) = TestDisk::options();
         let table =
             options.background(true).segment_rows(400).create(folder.path().join("t"), &key_and_value(mode)).unwrap();
         let mut other_process =
@@ -65,7 +67,8 @@ fn no_reader_sees_a_key_twice_or_a_wrong_row() {
             std::thread::yield_now();
         }
         std::thread::scope(|scope| {
-            let (table, (meet, meetings)) = (&table, sync_channel(0));
+            let table = &table;
+            let (meet, meetings) = sync_channel(0);
             let writer = scope.spawn(move || {
                 for version in 1..=COMMITS {
                     let keys = || (version % 7..KEYS).step_by(7);

@@ -155,7 +155,8 @@ fn second_writer_waits_and_then_builds_on_the_first() {
 
 #[test]
 fn refused_first_write_leaves_nothing_and_a_folder_in_use_is_refused() {
-    let (folder, spec) = (tempfile::tempdir().unwrap(), key_and_value(Mode::MergeOnWrite));
+    let folder = tempfile::tempdir().unwrap();
+    let spec = key_and_value(Mode::MergeOnWrite);
     let table = Options::new().create_on_write(folder.path().join("deep/t"), &spec).unwrap();
     table.sync([rows("k,v 1,a 1,b")], &WriteOptions::new()).unwrap_err();
     drop(table);
@@ -199,7 +200,8 @@ fn torn_log_is_recovered_after_a_crash_and_is_damage_after_a_clean_close() {
 
 #[test]
 fn upsert_of_a_changed_row_reads_one_index_and_no_values() {
-    let (folder, (disk, options)) = (tempfile::tempdir().unwrap(), TestDisk::options());
+    let folder = tempfile::tempdir().unwrap();
+    let (disk, options) = TestDisk::options();
     let table =
         options.clone().segment_rows(100).create(folder.path().join("t"), &key_and_value(Mode::MergeOnWrite)).unwrap();
     table

@@ -121,7 +121,8 @@ fn layouts_and_spellings_give_the_same_table() {
 
 #[test]
 fn containers_give_the_same_table() {
-    let (table, read) = (with_table(CLEAN), ReadOptions::new());
+    let table = with_table(CLEAN);
+    let read = ReadOptions::new();
     assert_reads_as(
         CLEAN,
         "in.csv.gz",
@@ -265,7 +266,8 @@ fn formula_reads_as_its_saved_value_even_if_that_is_empty_text() {
 
 #[test]
 fn damaged_or_cut_file_is_no_panic_and_a_cut_one_is_refused() {
-    let (folder, mut random) = (with_table(CLEAN), fastrand::Rng::with_seed(1));
+    let folder = with_table(CLEAN);
+    let mut random = fastrand::Rng::with_seed(1);
     let dry_run = WriteOptions::new().dry_run(true).max_delete_percent(100.0);
     let load = |name, bytes: &[u8]| {
         folder.load(name, bytes, ReadOptions::new()).write(dry_run.clone()).run(folder.path().join("t"), |_, _| Ok(()))
@@ -345,7 +347,8 @@ fn events_of_a_second_source_table_are_refused_or_passed_over() {
         (Format::Debezium, r#"{"source":{"table":"NAME"},"op":"c","after":{"id":1,"v":"NAME"}}"#),
     ];
     for (format, event) in events {
-        let (folder, read) = (Folder::new(), ReadOptions::new().format(format));
+        let folder = Folder::new();
+        let read = ReadOptions::new().format(format);
         std::fs::write(folder.path().join("in"), ["users", "tags"].map(|name| event.replace("NAME", name)).join("\n"))
             .unwrap();
         let load = Load::upsert([folder.path().join("in")]).spec(TableSpec::new().key(["id"]));

@@ -12,8 +12,8 @@ use parquet::schema::parser::parse_message_type;
 /// The table that a file of one such timestamp loads as.
 fn loaded(julian_day: u32, nanos_of_day: u32) -> lalian::Result<String> {
     let folder = tempfile::tempdir().unwrap();
-    let (path, schema) =
-        (folder.path().join("hive.parquet"), parse_message_type("message m { required int96 at; }").unwrap());
+    let path = folder.path().join("hive.parquet");
+    let schema = parse_message_type("message m { required int96 at; }").unwrap();
     let mut file =
         SerializedFileWriter::new(std::fs::File::create(&path).unwrap(), Arc::new(schema), Arc::default()).unwrap();
     let mut group = file.next_row_group().unwrap();

@@ -89,7 +89,8 @@ impl Snapshot {
             .into_iter()
             .fold(options, |built, (name, sign, value)| built.filter(name, sign, value));
         let options = keywords.apply(options, "columns", |built, Texts(names)| built.columns(names))?;
-        let (options, limit) = (keywords.apply(options, "unordered", ScanOptions::unordered)?, keywords.take("limit")?);
+        let options = keywords.apply(options, "unordered", ScanOptions::unordered)?;
+        let limit = keywords.take("limit")?;
         keywords
             .finish()
             .and_then(|()| call(py, || Ok(self.0.scan(&options)?.limit(limit.unwrap_or(usize::MAX)).into())))
@@ -147,7 +148,8 @@ impl Snapshot {
     fn join(&self, py: Python, facts: &Bound<PyAny>, on: Texts, time: String, keywords: Keywords) -> PyResult<Stream> {
         let options = keywords
             .apply(JoinOptions::new(on.0, time), "unmatched", |built, value: AnyValue| built.unmatched(value))?;
-        let (options, read) = (keywords.apply(options, "row_id", JoinOptions::row_id)?, keywords.read()?);
+        let options = keywords.apply(options, "row_id", JoinOptions::row_id)?;
+        let read = keywords.read()?;
         let path = facts.extract::<PathBuf>();
         // A frame has its own types.
         let types = if path.is_ok() { keywords.take::<Pairs<Named<ColumnType>>>("types")? } else { None };

@@ -84,7 +84,8 @@ impl Store {
     /// The commits after `version`, as soon as there is one, or none after `milliseconds`.
     fn changes(&self, py: Python, version: u64, milliseconds: u64) -> PyResult<Vec<Changes>> {
         call(py, || {
-            let (mut watch, mut found) = (self.0.watch(version)?, Vec::new());
+            let mut watch = self.0.watch(version)?;
+            let mut found = Vec::new();
             while found.len() < ENTRIES_AT_ONCE {
                 let next =
                     match watch.next_within(Duration::from_millis(if found.is_empty() { milliseconds } else { 0 })) {

@@ -71,7 +71,8 @@ impl Stream {
     /// Reads all the rows now. An error that crosses the interface would lose its kind.
     fn collect(&self, py: Python) -> PyResult<Self> {
         let rows = self.interruptible()?;
-        let (schema, all) = (rows.schema(), call(py, || rows.collect::<Result<Vec<_>, _>>())?);
+        let schema = rows.schema();
+        let all = call(py, || rows.collect::<Result<Vec<_>, _>>())?;
         Ok(Batches::new(schema, all.into_iter().map(Ok)).into())
     }
 
@@ -85,8 +86,8 @@ impl Stream {
         };
         let output =
             keywords.apply(Output::new(format.ok_or_else(unnamed)?), "null", |built, text: String| built.null(text))?;
-        let (output, rows) =
-            (keywords.apply(output, "escape_formulas", Output::escape_formulas)?, self.interruptible()?);
+        let output = keywords.apply(output, "escape_formulas", Output::escape_formulas)?;
+        let rows = self.interruptible()?;
         let input = keywords.take::<PathBuf>("input")?;
         keywords.finish()?;
         call(py, || {

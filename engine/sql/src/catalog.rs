@@ -92,7 +92,8 @@ impl Catalog {
     }
 
     pub(crate) fn table(&self, name: &str) -> Result<(Table, Present)> {
-        let (path, mut open) = (self.path_of(name), self.open.lock().unwrap_or_else(PoisonError::into_inner));
+        let path = self.path_of(name);
+        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         let real_path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         if let Some(known) = open.get(&real_path) {
             return Ok(known.clone());
@@ -173,7 +174,8 @@ impl Catalog {
                 let file = self.open_file(path)?;
                 self.files().names.push(name.clone());
                 if suits_datafusions_reader(path, &file) {
-                    let (path, options) = (path.to_string_lossy(), ParquetReadOptions::default().file_extension(""));
+                    let path = path.to_string_lossy();
+                    let options = ParquetReadOptions::default().file_extension("");
                     return session.register_parquet(name.clone(), path, options).await.map_err(from_datafusion);
                 }
                 Source::File(Box::new(file))

@@ -296,7 +296,8 @@ fn in_table_types(rows: Batches) -> Batches {
         )
     };
     let schema = Arc::new(Schema::new(rows.schema().fields().iter().map(field).collect::<Vec<_>>()));
-    let (wanted, exactly) = (schema.clone(), CastOptions { safe: false, ..CastOptions::default() });
+    let wanted = schema.clone();
+    let exactly = CastOptions { safe: false, ..CastOptions::default() };
     let cast = move |batch: Result<RecordBatch>| {
         let batch = batch?;
         let columns = batch

@@ -107,7 +107,8 @@ fn scans(snapshot: Snapshot, names: Vec<String>, conditions: Vec<Condition>, par
     let options =
         conditions.into_iter().fold(options, |options, (name, sign, value)| options.filter(name, sign, value));
     let scan = |part: Part| {
-        let (snapshot, options) = (snapshot.clone(), options.clone().part(part));
+        let snapshot = snapshot.clone();
+        let options = options.clone().part(part);
         Arc::new(move || snapshot.scan(&options)) as Read
     };
     snapshot.split(if key.is_some() { 1 } else { partitions }).into_iter().map(scan).collect()
@@ -119,7 +120,8 @@ fn histories(snapshot: Snapshot, names: Vec<String>, conditions: Vec<Condition>,
     let options =
         conditions.into_iter().fold(options, |options, (name, sign, value)| options.filter(name, sign, value));
     let history = |part: Part| {
-        let (snapshot, options) = (snapshot.clone(), options.clone().part(part));
+        let snapshot = snapshot.clone();
+        let options = options.clone().part(part);
         Arc::new(move || snapshot.history(&options)) as Read
     };
     snapshot.split(if key.is_some() { 1 } else { partitions }).into_iter().map(history).collect()
@@ -158,7 +160,8 @@ impl TableProvider for Provider {
             Source::Scan(present) => scans(now(present), names, conditions, partitions),
             Source::History(present) => histories(now(present), names, conditions, partitions),
             Source::Changes(present, since) => {
-                let (snapshot, since) = (now(present), *since);
+                let snapshot = now(present);
+                let since = *since;
                 vec![Arc::new(move || snapshot.changes(since))]
             }
             Source::File(file) => {
@@ -190,7 +193,10 @@ impl PartitionStream for Partition {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 4);
-        let (sender, schema, read, limit) = (stream.tx(), self.schema.clone(), self.read.clone(), self.limit);
+        let sender = stream.tx();
+        let schema = self.schema.clone();
+        let read = self.read.clone();
+        let limit = self.limit;
         stream.spawn_blocking(move || {
             let rows = read().map_err(to_datafusion)?.limit(limit.unwrap_or(usize::MAX));
             let indexes = schema

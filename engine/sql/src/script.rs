@@ -128,10 +128,12 @@ fn split_insert(insert: &Insert) -> Result<(Statement, Option<Write>)> {
 /// The whole script is read first, so that a slip in its last step stops the first from running.
 pub(crate) fn parse(script: &str, variables: &[(String, String)]) -> Result<Vec<Step>> {
     let script = script.strip_prefix('\u{FEFF}').unwrap_or(script);
-    let (mut parser, mut steps) = (DFParserBuilder::new(script).build().map_err(from_datafusion)?, Vec::new());
+    let mut parser = DFParserBuilder::new(script).build().map_err(from_datafusion)?;
+    let mut steps = Vec::new();
     loop {
         while parser.parser.consume_token(&Token::SemiColon) {}
-        let (number, first) = (steps.len() + 1, parser.parser.peek_token());
+        let number = steps.len() + 1;
+        let first = parser.parser.peek_token();
         if first.token == Token::EOF {
             return if steps.is_empty() { Err(Error::invalid("there is no SQL to run")) } else { Ok(steps) };
         }

@@ -63,7 +63,8 @@ fn table(folder: &Path, mode: Mode) -> (Table, Job) {
 fn answers_equal_the_librarys_in_every_mode() {
     for mode in [Mode::MergeOnWrite, Mode::MergeOnRead, Mode::CopyOnWrite] {
         let folder = tempfile::tempdir().unwrap();
-        let ((table, job), all) = (table(folder.path(), mode), ScanOptions::new());
+        let (table, job) = table(folder.path(), mode);
+        let all = ScanOptions::new();
         let now = table.snapshot().unwrap();
         let filtered = all.clone().columns(["n", "id"]).filter("city", Comparison::NotEqual, "Oslo").filter(
             "id",
@@ -164,7 +165,8 @@ fn job_binds_values_names_the_step_that_fails_and_skips_those_that_committed() {
 #[test]
 fn files_are_read_beside_tables_as_a_load_reads_them() {
     let folder = tempfile::tempdir().unwrap();
-    let ((table, job), file) = (table(folder.path(), Mode::MergeOnWrite), |name: &str| folder.path().join(name));
+    let (table, job) = table(folder.path(), Mode::MergeOnWrite);
+    let file = |name: &str| folder.path().join(name);
     std::fs::write(file("codes.csv"), "id;code\n1;007\n").unwrap();
     Output::new(Format::Parquet)
         .write_file(table.snapshot().unwrap().scan(&ScanOptions::new()).unwrap(), file("copy.parquet"))
@@ -197,7 +199,8 @@ fn insert_keeps_the_columns_that_it_does_not_list() {
 fn sums_and_integer_arithmetic_are_right_or_fail() {
     let folder = tempfile::tempdir().unwrap();
     let job = empty_table(folder.path(), &[("k", "int64"), ("g", "int8"), ("n", "int64"), ("d", "decimal(38,0)")]);
-    let (huge, nines) = (i64::MAX - 1, "9".repeat(38));
+    let huge = i64::MAX - 1;
+    let nines = "9".repeat(38);
     run(&job, &format!("INSERT INTO t VALUES (1, 0, {huge}, '{nines}'), (2, 0, 5, '1'), (3, 1, NULL, NULL)")).unwrap();
     for query in [
         "sum(n) FROM t",

@@ -231,7 +231,8 @@ impl Oracle {
     }
 
     pub fn sync(&mut self, at: i64, wanted: &State, position_of: impl Fn(&Row) -> Option<i64>) {
-        let (present, mut events) = (self.present(), BTreeMap::new());
+        let present = self.present();
+        let mut events = BTreeMap::new();
         for key in present.keys().filter(|key| !wanted.contains_key(key)) {
             events.insert((key.clone(), self.after(key, at)), None);
         }

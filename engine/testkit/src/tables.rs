@@ -64,7 +64,8 @@ pub fn key_and_value(mode: Mode) -> TableSpec {
 
 /// A new table on a [`TestDisk`], its options, and the folder that holds it.
 pub fn scratch_with(spec: &TableSpec, tune: impl FnOnce(Options) -> Options) -> (Table, Options, tempfile::TempDir) {
-    let (folder, options) = (tempfile::tempdir().unwrap(), tune(TestDisk::options().1));
+    let folder = tempfile::tempdir().unwrap();
+    let options = tune(TestDisk::options().1);
     (options.create(folder.path().join("t"), spec).unwrap(), options, folder)
 }
 

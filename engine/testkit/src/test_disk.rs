@@ -142,8 +142,11 @@ impl Filesystem for TestDisk {
 /// Runs `compact`, and calls `meanwhile` at each of its steps that leave the table open to writes: before each new
 /// segment file, and after the last, before the swap.
 pub fn interleaved(disk: &TestDisk, compact: impl FnOnce() + Send, mut meanwhile: impl FnMut(usize)) {
-    let ((pause, paused), (resume, resumed)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel());
-    let (writer, mut has_new_segment, mut is_over) = (std::thread::current().id(), false, false);
+    let (pause, paused) = std::sync::mpsc::channel();
+    let (resume, resumed) = std::sync::mpsc::channel();
+    let writer = std::thread::current().id();
+    let mut has_new_segment = false;
+    let mut is_over = false;
     let pause = Arc::new(Mutex::new(Some(pause)));
     let from_hook = pause.clone();
     disk.set_hook(move |call, path| {
@@ -160,7 +163,8 @@ pub fn interleaved(disk: &TestDisk, compact: impl FnOnce() + Send, mut meanwhile
         Ok(())
     });
     std::thread::scope(|scope| {
-        let (resume, paused) = (resume, paused);
+        let resume = resume;
+        let paused = paused;
         scope.spawn(move || {
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(compact));
             pause.lock().unwrap().take();

@@ -16,7 +16,8 @@ pub fn append_values<'a>(values: impl Iterator<Item = (&'a [u8], usize)>, typica
 /// Copies `WIDTH` bytes for each short value and lets the next overwrite the excess: a copy of fixed size is a few
 /// instructions, and one of varying size is a call and a mispredicted branch.
 fn append<'a, const WIDTH: usize>(values: impl Iterator<Item = (&'a [u8], usize)>, output: &mut Vec<u8>) {
-    let (mut end, mut bytes) = (output.len(), std::mem::take(output));
+    let mut end = output.len();
+    let mut bytes = std::mem::take(output);
     for (from, len) in values {
         match from.first_chunk::<WIDTH>() {
             Some(fixed) if len <= WIDTH => bytes.extend_from_slice(fixed),

@@ -34,7 +34,8 @@ fn mix(value: u64) -> u64 {
 /// Takes sixteen bytes at a step and masks off those past the value's end, so that short values cost no branch.
 #[inline]
 fn hash_value(offsets: &[i32], bytes: &[u8], row: usize) -> u64 {
-    let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
+    let start = offsets[row] as usize;
+    let end = offsets[row + 1] as usize;
     hash_bytes(&bytes[start..], end - start)
 }
 

@@ -78,7 +78,8 @@ pub fn put_values<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, row: usiz
                 put_cell(Some(&nested), out);
             }
             other => {
-                let (width, data) = (other.primitive_width().unwrap_or(0), column.to_data());
+                let width = other.primitive_width().unwrap_or(0);
+                let data = column.to_data();
                 put_cell(Some(&data.buffers()[0][(data.offset() + row) * width..][..width]), out);
             }
         }
@@ -103,7 +104,8 @@ fn to_column(data_type: &DataType, cells: Vec<Cell>) -> Option<ArrayRef> {
         DataType::Binary => Arc::new(BinaryArray::from_opt_vec(cells)),
         DataType::Utf8 => Arc::new(StringArray::try_from_binary(BinaryArray::from_opt_vec(cells)).ok()?),
         DataType::List(field) => {
-            let (mut items, mut offsets) = (Vec::new(), vec![0]);
+            let mut items = Vec::new();
+            let mut offsets = vec![0];
             for mut rest in cells.into_iter().map(Option::unwrap_or_default) {
                 while !rest.is_empty() {
                     items.push(take_cell(&mut rest)?);
@@ -118,7 +120,8 @@ fn to_column(data_type: &DataType, cells: Vec<Cell>) -> Option<ArrayRef> {
             Arc::new(StructArray::try_new(fields.clone(), columns, nulls).ok()?)
         }
         other => {
-            let (width, mut values) = (other.primitive_width()?, MutableBuffer::new(cells.len() * 8));
+            let width = other.primitive_width()?;
+            let mut values = MutableBuffer::new(cells.len() * 8);
             for cell in &cells {
                 values.extend_from_slice(Some(cell.unwrap_or(&[0; 16][..width])).filter(|bytes| bytes.len() == width)?);
             }

@@ -234,7 +234,8 @@ mod tests {
         ];
         let keys = encode(&columns).unwrap();
         for (row, values) in rows.iter().enumerate().skip(1) {
-            let (before, after) = (keys.value(row - 1), keys.value(row));
+            let before = keys.value(row - 1);
+            let after = keys.value(row);
             assert!(before < after && !after.starts_with(before), "{values:?}");
         }
         let types = columns.each_ref().map(|column| column.data_type().clone());

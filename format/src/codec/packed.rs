@@ -100,7 +100,8 @@ fn width_of(largest: u64) -> u32 {
 }
 
 fn few_distinct(values: impl Iterator<Item = i64>, most: usize) -> Option<Vec<i64>> {
-    let (mut distinct, mut previous) = (BTreeSet::new(), None);
+    let mut distinct = BTreeSet::new();
+    let mut previous = None;
     for value in values {
         if previous.replace(value) != Some(value) && distinct.insert(value) && distinct.len() > most {
             return None;
@@ -113,7 +114,8 @@ fn pack(codes: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
     if width == 0 {
         return;
     }
-    let (mut pending, mut pending_bits) = (0u128, 0);
+    let mut pending = 0u128;
+    let mut pending_bits = 0;
     for code in codes {
         pending |= u128::from(code) << pending_bits;
         pending_bits += width;

@@ -12,7 +12,8 @@ const LONG_ENDS: u32 = u32::MAX - 1;
 const PADDING: usize = 8;
 
 pub(super) fn write(keys: &[&[u8]], out: &mut Vec<u8>) {
-    let (first, last) = (keys.first().copied().unwrap_or_default(), keys.last().copied().unwrap_or_default());
+    let first = keys.first().copied().unwrap_or_default();
+    let last = keys.last().copied().unwrap_or_default();
     let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
     let suffix_bytes: usize = keys.iter().map(|key| key.len() - shared).sum();
     let width = match keys.iter().all(|key| key.len() == first.len()) {
@@ -124,7 +125,8 @@ impl<'a> Block<'a> {
         if !(1..=8).contains(&width) {
             let wanted = leading_word(rest);
             return partition(self.len, |at| {
-                let (start, end) = (self.start(at), self.start(at + 1));
+                let start = self.start(at);
+                let end = self.start(at + 1);
                 let unused = u64::MAX.checked_shr(8 * end.wrapping_sub(start).min(8) as u32).unwrap_or(0);
                 // The first eight bytes nearly always settle it, with no call and no branch to mispredict.
                 match crate::codec::packed::word_at(self.suffixes, start).swap_bytes() & !unused {
@@ -155,7 +157,8 @@ pub fn leading_word(bytes: &[u8]) -> u64 {
 /// The first number below `len` that fails `below`, found with no unpredictable branch.
 #[inline]
 fn partition(len: usize, below: impl Fn(usize) -> bool) -> usize {
-    let (mut base, mut size) = (0, len);
+    let mut base = 0;
+    let mut size = len;
     while size > 1 {
         let half = size / 2;
         base = std::hint::select_unpredictable(below(base + half), base + half, base);

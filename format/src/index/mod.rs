@@ -140,8 +140,10 @@ impl Index {
     /// Checks every checksum of the file, that the rows are in order, and that a search finds each.
     pub fn verify(&self) -> Result<()> {
         self.file.verify_all()?;
-        let (rows, mut finder) = (0..self.header.rows, self.finder()?);
-        let (keys, stamps) = (self.keys(rows.clone())?, self.stamps(rows.clone())?);
+        let rows = 0..self.header.rows;
+        let mut finder = self.finder()?;
+        let keys = self.keys(rows.clone())?;
+        let stamps = self.stamps(rows.clone())?;
         let rank = |row: RowId| (keys.value(row as usize), stamps[row as usize].position, stamps[row as usize].version);
         for row in rows {
             let key = rank(row).0;
@@ -186,7 +188,8 @@ impl Index {
     pub fn keys(&self, rows: Range<RowId>) -> Result<BinaryArray> {
         let mut keys = KeysBuilder::with_capacity(rows.len());
         for number in rows.start / BLOCK_ROWS..rows.end.div_ceil(BLOCK_ROWS) {
-            let (block, first) = (self.block(number as usize)?, number * BLOCK_ROWS);
+            let block = self.block(number as usize)?;
+            let first = number * BLOCK_ROWS;
             let end = block.len().min((rows.end - first) as usize);
             block.copy_keys(rows.start.saturating_sub(first) as usize..end, &mut keys);
         }
@@ -196,7 +199,8 @@ impl Index {
     /// The stamp of one row, as it was written.
     #[inline]
     pub fn stamp(&self, row: RowId) -> Result<Stamp> {
-        let (header, get) = (&self.header, |column: &Packed| column.get(&self.file, row as usize));
+        let header = &self.header;
+        let get = |column: &Packed| column.get(&self.file, row as usize);
         Ok(Stamp {
             version: Version(get(&header.versions)? as u64),
             position: Position(get(&header.positions)?),
@@ -211,7 +215,8 @@ impl Index {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        let (header, range) = (&self.header, rows.start as usize..rows.end as usize);
+        let header = &self.header;
+        let range = rows.start as usize..rows.end as usize;
         let mut stamps = vec![self.stamp(rows.start)?; rows.len()];
         macro_rules! fill {
             ($column:ident, $field:ident, $convert:expr) => {
@@ -292,7 +297,8 @@ impl Finder<'_> {
 
     fn repeated_rows_of(&self, key: &[u8]) -> Result<Range<RowId>> {
         let Some(number) = self.fences.count_below(key, true).checked_sub(1) else { return Ok(0..0) };
-        let (first, block) = (number as u32 * BLOCK_ROWS, self.index.block(number)?);
+        let first = number as u32 * BLOCK_ROWS;
+        let block = self.index.block(number)?;
         block.warm();
         let end = block.count_below(key, true);
         let start = end - (0..end).rev().take_while(|&at| block.holds_at(at, key)).count();
@@ -317,7 +323,8 @@ mod tests {
     fn index_agrees_with_a_sorted_list() {
         for seed in 0..60 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (prefix, longest) = (vec![7; random.usize(..10)], [1, 2, 3, 9, 2000][seed as usize % 5]);
+            let prefix = vec![7; random.usize(..10)];
+            let longest = [1, 2, 3, 9, 2000][seed as usize % 5];
             let mut some_key = |fixed: bool| {
                 let len = if fixed { longest } else { random.usize(..=longest) };
                 prefix.iter().copied().chain((0..len).map(|_| random.u8(..12))).collect::<Vec<u8>>()

@@ -64,14 +64,16 @@ impl Output {
             self.words.extend(entry_indexes.iter().map(|&index| entries.words[index as usize]));
             return Some(());
         }
-        let (spans, mut end) = (entry_indexes.iter().map(|&index| entries.spans[index as usize]), self.bytes.len());
+        let spans = entry_indexes.iter().map(|&index| entries.spans[index as usize]);
+        let mut end = self.bytes.len();
         self.offsets.reserve_exact((self.rows + 1).saturating_sub(self.offsets.len()));
         self.offsets.extend(spans.clone().map(|span| {
             end += span.len as usize;
             end as i32
         }));
         i32::try_from(end).ok()?;
-        let (added, rows) = (end - self.bytes.len(), self.offsets.len() - 1);
+        let added = end - self.bytes.len();
+        let rows = self.offsets.len() - 1;
         if end + PADDING > self.bytes.capacity() {
             // Growing would copy it all, so there is room for the rows to come, if they are like these.
             let to_come = (end * self.rows.saturating_sub(rows) / rows.max(1)).min(64 * end);
@@ -107,7 +109,8 @@ pub struct ColumnDecoder<'a> {
 impl<'a> ColumnDecoder<'a> {
     /// `dictionary` is the column's dictionary page, or empty. The array will have `rows` rows.
     pub fn new(kind: ColumnKind<'a>, dictionary: &[u8], rows: usize) -> Option<Self> {
-        let (mut spare, mut entries) = (Vec::new(), Entries::default());
+        let mut spare = Vec::new();
+        let mut entries = Entries::default();
         let (dictionary_len, body) = match dictionary {
             [] => (0, dictionary),
             _ => page::open(dictionary, kind.compression, &mut spare).map(|(header, body)| (header.values, body))?,
@@ -169,7 +172,8 @@ impl<'a> ColumnDecoder<'a> {
 
     /// The rows that were added.
     pub fn finish(mut self) -> Option<ArrayRef> {
-        let (nulls, Output { words, offsets, bytes, .. }) = (self.nulls.finish(), self.output);
+        let nulls = self.nulls.finish();
+        let Output { words, offsets, bytes, .. } = self.output;
         match self.kind.physical {
             Type::BYTE_ARRAY => texts_array(offsets, bytes, nulls, self.kind.data_type),
             _ => words_array(words, nulls, self.kind),
@@ -179,7 +183,8 @@ impl<'a> ColumnDecoder<'a> {
 
 /// Turns each row's level into the index of its value, where NULLs get the index after the last. Returns that.
 fn number_the_present(levels: &mut [u64]) -> usize {
-    let (count, mut next) = (levels.iter().sum::<u64>(), 0);
+    let count = levels.iter().sum::<u64>();
+    let mut next = 0;
     for level in levels {
         (*level, next) = (if *level == 1 { next } else { count }, next + *level);
     }
@@ -203,7 +208,8 @@ fn texts_array(offsets: Vec<i32>, bytes: Vec<u8>, nulls: Option<NullBuffer>, dat
 }
 
 fn words_array(words: Vec<u64>, nulls: Option<NullBuffer>, kind: ColumnKind) -> Option<ArrayRef> {
-    let (rows, each) = (words.len(), words.iter());
+    let rows = words.len();
+    let each = words.iter();
     if *kind.data_type == DataType::Boolean {
         return Some(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows, |row| words[row] == 1), nulls)));
     }
@@ -232,8 +238,10 @@ mod tests {
     #[test]
     fn any_rows_of_every_flat_type_decode_directly() {
         for seed in 0..40 {
-            let (mut random, rows) = (fastrand::Rng::with_seed(seed), 1 + seed as usize * 90);
-            let (null_share, shift) = ([0.0, 0.3, 1.0][seed as usize % 3], seed * 37 % 64);
+            let mut random = fastrand::Rng::with_seed(seed);
+            let rows = 1 + seed as usize * 90;
+            let null_share = [0.0, 0.3, 1.0][seed as usize % 3];
+            let shift = seed * 37 % 64;
             let numbers: Vec<_> =
                 (0..rows).map(|_| (random.f64() >= null_share).then(|| random.i64(..) >> shift)).collect();
             let each = || numbers.iter().copied();

@@ -62,7 +62,8 @@ pub fn array_bytes(array: &dyn Array) -> usize {
     match array.data_type() {
         DataType::List(_) => {
             let offsets = array.as_list::<i32>().value_offsets();
-            let (first, end) = (offsets[0] as usize, offsets[array.len()] as usize);
+            let first = offsets[0] as usize;
+            let end = offsets[array.len()] as usize;
             size_of_val(offsets) + array_bytes(&array.as_list::<i32>().values().slice(first, end - first))
         }
         DataType::Struct(_) => array.as_struct().columns().iter().map(|field| array_bytes(field)).sum(),

@@ -54,7 +54,9 @@ pub(super) fn open<'a>(
     compression: Compression,
     spare: &'a mut Vec<u8>,
 ) -> Option<(Header, &'a [u8])> {
-    let (mut size, mut values, mut encoding) = (0, None, 0);
+    let mut size = 0;
+    let mut values = None;
+    let mut encoding = 0;
     take_struct(&mut bytes, None, &mut |parent, field, value| match (parent, field) {
         (None, 2) => size = value as usize,
         // The header of a data page, or of a dictionary page.
@@ -83,7 +85,8 @@ pub(super) fn open<'a>(
 
 /// Number `at` of those packed in `width` bits each.
 fn unpack_one(bytes: &[u8], at: usize, width: usize) -> u64 {
-    let (byte, shift) = (at * width / 8, at * width % 8);
+    let byte = at * width / 8;
+    let shift = at * width % 8;
     let wide = bytes.iter().skip(byte).take(9).rev().fold(0, |word, &byte| word << 8 | u128::from(byte));
     (wide >> shift & ((1 << width) - 1)) as u64
 }
@@ -92,7 +95,8 @@ fn unpack_one(bytes: &[u8], at: usize, width: usize) -> u64 {
 fn unpack(bytes: &[u8], width: usize, values: &mut [u64]) {
     /// Eight numbers take `WIDTH` whole bytes, so within each eight the shifts are constants.
     fn in_eights<const WIDTH: usize>(bytes: &[u8], values: &mut [u64]) -> usize {
-        let (windows, mut done) = (bytes.windows(WIDTH + 8).step_by(WIDTH), 0);
+        let windows = bytes.windows(WIDTH + 8).step_by(WIDTH);
+        let mut done = 0;
         for (eight, window) in values.as_chunks_mut::<8>().0.iter_mut().zip(windows) {
             *eight = std::array::from_fn(|at| {
                 let word = window[at * WIDTH / 8..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
@@ -142,16 +146,19 @@ pub(super) fn hybrid(mut rest: &[u8], width: usize, mut values: &mut [u64]) -> O
 }
 
 fn take_deltas(rest: &mut &[u8], mut values: &mut [u64]) -> Option<()> {
-    let (block, miniblocks) = (varint::take(rest)? as usize, varint::take(rest)? as usize);
-    let (total, mut last) = (varint::take(rest)?, varint::take_signed(rest)? as u64);
+    let block = varint::take(rest)? as usize;
+    let miniblocks = varint::take(rest)? as usize;
+    let total = varint::take(rest)?;
+    let mut last = varint::take_signed(rest)? as u64;
     let per_miniblock =
         block.checked_div(miniblocks).filter(|len| (1..=4096).contains(len) && total == values.len() as u64)?;
     *values.split_off_first_mut()? = last;
     while !values.is_empty() {
         let least = varint::take_signed(rest)? as u64;
         for &width in rest.split_off(..miniblocks)? {
-            let (miniblock, width, packed) =
-                (values.split_off_mut(..per_miniblock.min(values.len()))?, width.into(), *rest);
+            let miniblock = values.split_off_mut(..per_miniblock.min(values.len()))?;
+            let width = width.into();
+            let packed = *rest;
             if !miniblock.is_empty() {
                 rest.split_off(..per_miniblock * width / 8).filter(|_| width <= 64)?;
                 unpack(packed, width, miniblock);

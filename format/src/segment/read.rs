@@ -71,7 +71,8 @@ impl SegmentData {
     /// Checks every checksum of the file, that it all decodes, and that it has the rows that `index` says.
     pub fn verify(&self, index: &Index, table: &Definition, rows: RowId) -> Result<()> {
         self.verify_checksums()?;
-        let (stored, mut next) = (index.columns(), 0);
+        let stored = index.columns();
+        let mut next = 0;
         let key_columns = table.key.iter().filter_map(|&id| stored.iter().position(|column| column.id == id));
         let all: Vec<usize> = (0..self.schema.fields().len()).collect();
         if self.metadata.metadata().file_metadata().num_rows() != i64::from(rows) {
@@ -153,7 +154,8 @@ impl SegmentData {
     }
 
     pub(super) fn read_directly(&self, column: usize, mut rows: &[RowId]) -> Result<Option<ArrayRef>> {
-        let ((leaf, starts), data_type) = (self.pages(column)?, self.schema.field(column).data_type());
+        let (leaf, starts) = self.pages(column)?;
+        let data_type = self.schema.field(column).data_type();
         let chunk = self.metadata.metadata().row_group(0).column(leaf);
         let is_flat = !data_type.is_nested() && chunk.column_type() != Type::FIXED_LEN_BYTE_ARRAY;
         let Some(pages @ [first, ..]) = self.page_locations(leaf).filter(|_| is_flat).map(Vec::as_slice) else {
@@ -166,8 +168,10 @@ impl SegmentData {
             return Ok(None);
         };
         while let Some(&next) = rows.first() {
-            let (page, wanted) = (self.page_of(column, next)?.0, rows);
-            let (page_rows, location) = (starts[page]..starts[page + 1], &pages[page]);
+            let page = self.page_of(column, next)?.0;
+            let wanted = rows;
+            let page_rows = starts[page]..starts[page + 1];
+            let location = &pages[page];
             rows = &rows[rows[..rows.len().min(page_rows.len())].partition_point(|&row| row < page_rows.end)..];
             let page = bytes(location.offset, location.offset.saturating_add(location.compressed_page_size.into()))?;
             if decoder.append(page, page_rows, &wanted[..wanted.len() - rows.len()]).is_none() {
@@ -178,7 +182,9 @@ impl SegmentData {
     }
 
     fn read_through_arrow(&self, column: usize, rows: &[RowId]) -> Result<ArrayRef> {
-        let (mut ranges, mut indexes, mut decoded) = (Vec::new(), Vec::with_capacity(rows.len()), 0);
+        let mut ranges = Vec::new();
+        let mut indexes = Vec::with_capacity(rows.len());
+        let mut decoded = 0;
         for near in rows.chunk_by(|a, b| b - a <= SHORTEST_SKIP_ROWS) {
             let range = near[0]..near[near.len() - 1] + 1;
             indexes.extend(near.iter().map(|row| decoded + row - range.start));
@@ -201,7 +207,9 @@ impl SegmentData {
     pub fn page_bounds(&self, column: usize) -> Result<PageBounds> {
         let loaded = self.with_statistics.get_or_init(|| self.file.metadata(&self.schema, PageIndexPolicy::Optional));
         let loaded = loaded.as_ref().map_err(Clone::clone)?;
-        let (metadata, leaves, (leaf, starts)) = (loaded.metadata(), loaded.parquet_schema(), self.pages(column)?);
+        let metadata = loaded.metadata();
+        let leaves = loaded.parquet_schema();
+        let (leaf, starts) = self.pages(column)?;
         let bounds = || {
             let converter =
                 StatisticsConverter::from_column_index(leaf, self.schema.fields().get(column)?, leaves).ok()?;

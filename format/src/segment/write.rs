@@ -68,7 +68,8 @@ pub fn encode_index(
     data: &[u8],
 ) -> Result<(SegmentMeta, Vec<u8>)> {
     let rows = parts.iter().map(|part| part.stamps.len()).sum();
-    let (mut keys, mut stamps) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+    let mut keys = Vec::with_capacity(rows);
+    let mut stamps = Vec::with_capacity(rows);
     for part in parts {
         keys.extend((0..part.keys.len()).map(|row| part.keys.value(row)));
         stamps.extend_from_slice(&part.stamps);
@@ -99,7 +100,8 @@ pub fn encode_index(
 impl SegmentMeta {
     /// Whether this says the truth about the rows of `index`.
     pub fn describes(&self, index: &Index) -> Result<bool> {
-        let (keys, stamps) = (index.keys(0..self.rows)?, index.stamps(0..self.rows)?);
+        let keys = index.keys(0..self.rows)?;
+        let stamps = index.stamps(0..self.rows)?;
         Ok(self.rows > 0
             && (keys.value(0), keys.value(keys.len() - 1)) == (&self.keys.min, &self.keys.max)
             && stamps.iter().filter(|stamp| stamp.end != Version::OPEN).count() == self.closed_rows as usize
@@ -122,7 +124,8 @@ fn encode_data(table: &Definition, parts: &[StoredRows], layout: Layout) -> parq
     let mut writer = ArrowWriter::try_new_with_options(Vec::with_capacity(memory_bytes / 3), schema.clone(), options)?;
     for part in parts {
         let columns = part.columns.iter().cloned().chain(hidden_columns(&part.stamps)).collect();
-        let (rows, written) = (RecordBatch::try_new(schema.clone(), columns)?, writer.in_progress_rows());
+        let rows = RecordBatch::try_new(schema.clone(), columns)?;
+        let written = writer.in_progress_rows();
         // The open page is filled first, so that pages start at round rows, as the batches of a scan do.
         let filling = (written.next_multiple_of(PAGE_ROWS) - written).min(rows.num_rows());
         writer.write(&rows.slice(0, filling))?;
@@ -169,7 +172,8 @@ fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> Write
             None => with_encoding(builder, path, &column.ty, few_values),
         };
     }
-    let (mut versions, mut positions) = (HashSet::new(), HashSet::new());
+    let mut versions = HashSet::new();
+    let mut positions = HashSet::new();
     for stamp in sampled.iter().flat_map(|part| part.stamps.iter().step_by(part.stamps.len() / 256 + 1)) {
         versions.insert(stamp.version);
         positions.insert(stamp.position);

@@ -41,9 +41,12 @@ impl Background {
         name: &'static str,
         step: impl Fn(&AtomicBool) -> Result<bool> + Send + 'static,
     ) -> Result<Self> {
-        let ((wake, woken), (report, progress)) = (bounded(1), bounded(1));
-        let (stop, failure) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(None)));
-        let (stopped, failed) = (stop.clone(), failure.clone());
+        let (wake, woken) = bounded(1);
+        let (report, progress) = bounded(1);
+        let stop = Arc::new(AtomicBool::new(false));
+        let failure = Arc::new(Mutex::new(None));
+        let stopped = stop.clone();
+        let failed = failure.clone();
         let run = move || {
             let mut has_more = false;
             while (has_more || woken.recv().is_ok()) && !stopped.load(Ordering::Acquire) {

@@ -31,7 +31,8 @@ impl Groups {
     pub(super) fn fit(sample: Vec<Lifetime>, most: usize) -> Self {
         let least_rows = (sample.len() * 6).div_ceil(10 * most.max(1)).max(1);
         let evaluated = |mut rows: Vec<Lifetime>| (best_split(&mut rows, least_rows), rows);
-        let (mut groups, mut splits) = (vec![evaluated(sample)], Vec::new());
+        let mut groups = vec![evaluated(sample)];
+        let mut splits = Vec::new();
         while groups.len() < most {
             let best = groups.iter().enumerate().filter_map(|(group, (split, _))| Some((split.as_ref()?, group))).max();
             let Some((&(_, axis, bound), group)) = best else { break };
@@ -68,7 +69,8 @@ fn best_split(rows: &mut [Lifetime], least_rows: usize) -> Option<(u128, usize, 
     let mut best = None;
     for axis in [START, END] {
         rows.sort_unstable_by_key(|row| row[axis]);
-        let (below, above) = (running_costs(rows.iter()), running_costs(rows.iter().rev()));
+        let below = running_costs(rows.iter());
+        let above = running_costs(rows.iter().rev());
         let cuts =
             (least_rows..=rows.len().checked_sub(least_rows)?).filter(|&cut| rows[cut - 1][axis] < rows[cut][axis]);
         let saving = |cut: usize| below[rows.len() - 1] - below[cut - 1] - above[rows.len() - cut - 1];

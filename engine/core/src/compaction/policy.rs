@@ -132,7 +132,8 @@ impl<'a> Policy<'a> {
     fn many_shadowed(&self) -> Option<Job> {
         let current = self.base.current_segments();
         let largest = self.base.current.iter().max_by(|a, b| self.size(a).total_cmp(&self.size(b)))?;
-        let (first, last) = (&current[largest.start].meta().keys.min, &current[largest.end - 1].meta().keys.max);
+        let first = &current[largest.start].meta().keys.min;
+        let last = &current[largest.end - 1].meta().keys.max;
         let lies_over = |at: &usize| {
             !largest.contains(at) && current[*at].meta().keys.min <= last && current[*at].meta().keys.max >= first
         };

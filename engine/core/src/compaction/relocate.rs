@@ -32,7 +32,8 @@ impl Relocated {
         };
         let slots: Vec<_> = marks.iter().map(|(row, _)| Slot { source: 0, row: row - first }).collect();
         let keys = pick_bytes(&[&index.keys(first..last + 1)?], &slots)?;
-        let (hashes, mut moved) = (hashes(&keys), 0);
+        let hashes = hashes(&keys);
+        let mut moved = 0;
         for target in targets {
             probe(
                 target,
@@ -41,7 +42,8 @@ impl Relocated {
                 |_| true,
                 |at, rows| {
                     for row in rows {
-                        let (wanted, found) = (index.stamp(marks[at].0)?, target.index()?.stamp(row)?);
+                        let wanted = index.stamp(marks[at].0)?;
+                        let found = target.index()?.stamp(row)?;
                         if (found.version, found.position) == (wanted.version, wanted.position) {
                             self.0.entry(target.meta().id).or_default().push((row, marks[at].1));
                             moved += 1;

@@ -25,7 +25,9 @@ impl Fetched {
     /// `rows` name an index into [`Base::segments`] and a row there, in any order, and may repeat.
     pub(crate) fn new(base: &Base, column_indexes: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Self> {
         let mut wanted: Vec<Vec<(u32, u32)>> = Vec::new();
-        let (mut source_of, mut segments, mut count) = (vec![u32::MAX; base.segments.len()], Vec::new(), 0);
+        let mut source_of = vec![u32::MAX; base.segments.len()];
+        let mut segments = Vec::new();
+        let mut count = 0;
         for slot in rows {
             let source = &mut source_of[slot.source as usize];
             if *source == u32::MAX {
@@ -36,7 +38,8 @@ impl Fetched {
             wanted[*source as usize].push((slot.row, count));
             count += 1;
         }
-        let (mut sources, mut slots) = (Vec::new(), vec![Slot::default(); count as usize]);
+        let mut sources = Vec::new();
+        let mut slots = vec![Slot::default(); count as usize];
         for (segment, mut wanted) in segments.into_iter().zip(wanted) {
             wanted.sort_unstable();
             let (columns, offsets) =
@@ -104,7 +107,8 @@ pub(crate) fn fingerprint(base: &Base, event: &Event) -> Result<Option<u16>> {
 
 /// Whether the events of each pair, which share a key, are identical. Values are read only where nothing else tells.
 pub(crate) fn identical<'a>(base: &Base, pairs: impl Iterator<Item = (&'a Event, &'a Event)>) -> Result<Vec<bool>> {
-    let (mut verdicts, mut undecided) = (Vec::new(), Vec::new());
+    let mut verdicts = Vec::new();
+    let mut undecided = Vec::new();
     for (a, b) in pairs {
         let proven_different = a.is_row() != b.is_row()
             || (a.is_row() && fingerprint(base, a)?.zip(fingerprint(base, b)?).is_some_and(|(a, b)| a != b));

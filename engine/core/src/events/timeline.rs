@@ -105,7 +105,8 @@ impl Sight {
 
     /// The last event of each of `keys`, which ascend, if it is open.
     pub(crate) fn look_up(self, base: &Base, keys: &BinaryArray) -> Result<Vec<Option<Event>>> {
-        let (hashes, only_one_is_open) = (hashes(keys), !self.needs_merge(base));
+        let hashes = hashes(keys);
+        let only_one_is_open = !self.needs_merge(base);
         let mut lasts: Vec<Option<Event>> = vec![None; keys.len()];
         let is_found = vec![std::cell::Cell::new(false); keys.len()];
         for segment_index in self.segments(base) {
@@ -192,7 +193,9 @@ pub(crate) fn segments_around<'a>(base: &'a Base, key: &'a [u8], with_history: b
 /// Those of `segment_indexes` whose filters pass `key`. No test waits for the outcome of another, so their cache misses overlap.
 #[inline]
 fn likely_holders(base: &Base, key: &[u8], segment_indexes: impl Iterator<Item = u32>) -> Result<Vec<u32>> {
-    let (hash, mut all, mut passed) = (key::hash(key), Vec::with_capacity(base.current.len() + base.history.len()), 0);
+    let hash = key::hash(key);
+    let mut all = Vec::with_capacity(base.current.len() + base.history.len());
+    let mut passed = 0;
     all.extend(segment_indexes);
     for at in 0..all.len() {
         let segment_index = all[at];
@@ -239,13 +242,15 @@ pub(crate) fn probe(
     mut visit: impl FnMut(usize, Range<RowId>) -> Result<()>,
 ) -> Result<()> {
     let bounds = &segment.meta().keys;
-    let (first, last) = (rows_below(keys, &bounds.min), rows_below(keys, &bounds.max));
+    let first = rows_below(keys, &bounds.min);
+    let last = rows_below(keys, &bounds.max);
     let candidates = first..last + (last..keys.len()).take_while(|&at| keys.value(at) == bounds.max).count();
     if candidates.is_empty() {
         return Ok(());
     }
     let index = segment.index()?;
-    let (mut finder, mut last_was_found) = (None, false);
+    let mut finder = None;
+    let mut last_was_found = false;
     for at in candidates {
         // Where keys are being found, the filter would only say yes.
         if is_wanted(at) && (last_was_found || index.may_hold(hashes[at])?) {
@@ -276,7 +281,8 @@ pub(crate) struct Timelines {
 impl Timelines {
     /// Every key of `range` that `segments` hold.
     pub(crate) fn of_range(base: &Base, segments: &[u32], range: &KeyRange) -> Result<Self> {
-        let (mut key_sources, mut pieces) = (Vec::new(), Vec::new());
+        let mut key_sources = Vec::new();
+        let mut pieces = Vec::new();
         for &segment_index in segments {
             let segment = &base.segments[segment_index as usize];
             let rows = if segment.overlaps(range) { segment.rows_in(range)? } else { continue };
@@ -296,7 +302,8 @@ impl Timelines {
 
     /// One timeline for each of `keys`, which ascend. A key that `segments` lack has an empty one.
     pub(crate) fn of_keys(base: &Base, segments: &[u32], keys: &BinaryArray) -> Result<Self> {
-        let (hashes, mut found) = (hashes(keys), Vec::new());
+        let hashes = hashes(keys);
+        let mut found = Vec::new();
         for &segment_index in segments {
             let segment = &base.segments[segment_index as usize];
             probe(
@@ -315,7 +322,8 @@ impl Timelines {
         let mut starts = vec![0; keys.len() + 1];
         found.iter().for_each(|(at, _)| starts[at + 1] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
-        let (mut next, mut events) = (starts.clone(), vec![Event::default(); found.len()]);
+        let mut next = starts.clone();
+        let mut events = vec![Event::default(); found.len()];
         for (at, event) in found {
             events[next[at] as usize] = event;
             next[at] += 1;
@@ -326,7 +334,8 @@ impl Timelines {
 
     /// The whole timeline of one key.
     pub(crate) fn of_key(base: &Base, key: &BinaryArray) -> Result<Self> {
-        let (bytes, mut events) = (key.value(0), Vec::new());
+        let bytes = key.value(0);
+        let mut events = Vec::new();
         for segment_index in likely_holders(base, bytes, segments_around(base, bytes, true))? {
             let segment = &base.segments[segment_index as usize];
             for row in segment.index()?.finder()?.rows_of(bytes)? {

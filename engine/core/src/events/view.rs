@@ -87,8 +87,8 @@ fn close_rows(
         true => Sight::at(version).look_up(base, &pick_bytes(&[&rows.keys], &starts)?)?,
         false => vec![None; starts.len()],
     };
-    let (ends, mut timeline) =
-        (starts.iter().skip(1).map(|next| next.row as usize).chain([rows.stamps.len()]), Vec::new());
+    let ends = starts.iter().skip(1).map(|next| next.row as usize).chain([rows.stamps.len()]);
+    let mut timeline = Vec::new();
     for ((start, end), stored) in starts.iter().zip(ends).zip(stored) {
         let stamps_of_key = &mut rows.stamps[start.row as usize..end];
         timeline.clear();

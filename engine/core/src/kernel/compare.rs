@@ -86,7 +86,8 @@ impl<'a> Both<'a> {
         self.mark(
             |array| (array.as_bytes::<T>().value_offsets(), array.as_bytes::<T>().value_data()),
             |a, i, b, j| {
-                let (bounds, other) = (&a.0[i..i + 2], &b.0[j..j + 2]);
+                let bounds = &a.0[i..i + 2];
+                let other = &b.0[j..j + 2];
                 let len = (bounds[1] - bounds[0]) as usize;
                 other[1] - other[0] != len as i32
                     || starts_differ(&a.1[bounds[0] as usize..], &b.1[other[0] as usize..], len)
@@ -127,7 +128,8 @@ mod tests {
     fn texts_differ_exactly_where_their_values_do() {
         let mut random = fastrand::Rng::with_seed(1);
         let text = |random: &mut fastrand::Rng| {
-            let (len, odd_index) = ([0, 5, 16, 17, 33, 47, 48, 49][random.usize(..8)], random.usize(..100));
+            let len = [0, 5, 16, 17, 33, 47, 48, 49][random.usize(..8)];
+            let odd_index = random.usize(..100);
             (0..len).map(|at| if at == odd_index { 'b' } else { 'a' }).collect::<String>()
         };
         let texts: Vec<_> = (0..2000).map(|_| (random.u8(..9) > 0).then(|| text(&mut random))).collect();

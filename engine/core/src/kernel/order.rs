@@ -29,7 +29,8 @@ pub(crate) struct Order {
 
 #[inline]
 fn word(keys: &BinaryArray, row: usize, depth: usize) -> u64 {
-    let (offsets, bytes) = (keys.value_offsets(), keys.value_data());
+    let offsets = keys.value_offsets();
+    let bytes = keys.value_data();
     let start = offsets[row] as usize + depth;
     let len = (offsets[row + 1] as usize).saturating_sub(start).min(8);
     match bytes.get(start..).and_then(|rest| rest.first_chunk()) {
@@ -48,7 +49,8 @@ pub(crate) fn order(sources: &[&BinaryArray]) -> Order {
     let mut starts_a_key = vec![true; items.len()];
     let mut undecided = vec![(0..items.len(), 0)];
     while let Some((range, depth)) = undecided.pop() {
-        let (mut start, tied) = (range.start, &mut items[range]);
+        let mut start = range.start;
+        let tied = &mut items[range];
         if depth > 0 {
             tied.iter_mut()
                 .for_each(|item| item.word = word(sources[item.slot.source as usize], item.slot.row as usize, depth));
@@ -83,7 +85,8 @@ fn sort_by_word(items: &mut [Item]) {
     if items.len() < FEWEST_COUNTED {
         return items.sort_by_key(|item| item.word);
     }
-    let (mut varying, mut descents) = (0, 0);
+    let mut varying = 0;
+    let mut descents = 0;
     for pair in items.windows(2) {
         varying |= pair[0].word ^ pair[1].word;
         descents += usize::from(pair[0].word > pair[1].word);
@@ -96,7 +99,9 @@ fn sort_by_word(items: &mut [Item]) {
         return items.sort_by_key(|item| item.word);
     }
     let mut spare = vec![Item::default(); items.len()];
-    let (mut from, mut to, mut passes) = (&mut *items, spare.as_mut_slice(), 0);
+    let mut from = &mut *items;
+    let mut to = spare.as_mut_slice();
+    let mut passes = 0;
     for shift in bits.step_by(DIGIT_BITS as usize) {
         let digit = |item: &Item| (item.word >> shift) as usize % (1 << DIGIT_BITS);
         let mut next = [0u32; 1 << DIGIT_BITS];
@@ -121,7 +126,8 @@ pub(crate) fn compare_keys(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
 
 /// The first row of sorted `keys` that is not below `bound`.
 pub(crate) fn rows_below(keys: &BinaryArray, bound: &[u8]) -> usize {
-    let (mut low, mut high) = (0, keys.len());
+    let mut low = 0;
+    let mut high = keys.len();
     while low < high {
         let middle = low.midpoint(high);
         if keys.value(middle) < bound { low = middle + 1 } else { high = middle }
@@ -137,7 +143,8 @@ mod tests {
     fn order_equals_a_stable_sort() {
         for seed in 0..24 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (shared, varied) = ([0, 3, 21][seed as usize % 3], [1, 2, 4, 12][seed as usize % 4]);
+            let shared = [0, 3, 21][seed as usize % 3];
+            let varied = [1, 2, 4, 12][seed as usize % 4];
             let mut some_keys = || {
                 let count = random.usize(..3000);
                 BinaryArray::from_iter_values((0..count).map(|_| {

@@ -80,7 +80,9 @@ pub(crate) fn pick_bytes<T: ByteArrayType<Offset = i32>>(
     slots: &[Slot],
 ) -> Result<GenericByteArray<T>> {
     let sources: Vec<_> = arrays.iter().map(|array| (array.value_offsets(), array.value_data())).collect();
-    let (mut offsets, mut starts, mut total) = (vec![0; slots.len() + 1], vec![0; slots.len()], 0usize);
+    let mut offsets = vec![0; slots.len() + 1];
+    let mut starts = vec![0; slots.len()];
+    let mut total = 0usize;
     for ((slot, start), end) in slots.iter().zip(&mut starts).zip(&mut offsets[1..]) {
         let bounds = &sources[slot.source as usize].0[slot.row as usize..][..2];
         total += (bounds[1] - bounds[0]) as usize;

@@ -87,7 +87,8 @@ fn changes_in(base: &Base, versions: &RangeInclusive<Version>, slice: &KeyRange)
     let mut segments = [before.segments(base), writers_of(base, versions)].concat();
     segments.sort_unstable();
     segments.dedup();
-    let (mut changes, mut written) = (Vec::new(), Vec::<&Event>::new());
+    let mut changes = Vec::new();
+    let mut written = Vec::<&Event>::new();
     let timelines = written_timelines(base, versions, &segments, slice)?;
     for timeline in timelines.iter() {
         written.clear();
@@ -119,7 +120,9 @@ fn images(base: &Base, changes: &[Change]) -> Result<(usize, Vec<ArrayRef>)> {
 }
 
 fn change_batch(base: &Base, output: &SchemaRef, changes: &[Change]) -> Result<RecordBatch> {
-    let ((rows, mut columns), mut versions, mut clocks) = (images(base, changes)?, Vec::new(), Vec::new());
+    let (rows, mut columns) = images(base, changes)?;
+    let mut versions = Vec::new();
+    let mut clocks = Vec::new();
     for commit in changes.chunk_by(|a, b| a.version == b.version) {
         let filled = versions.len() + commit.iter().flat_map(Change::images).count();
         versions.resize(filled, commit[0].version.0 as i64);
@@ -156,8 +159,9 @@ impl Snapshot {
                 .map_or(Ok(Self { as_of: None, ..moved.clone() }), |position| moved.as_of_position(position))?
                 .sight()
         };
-        let (old, new, base) =
-            (sight_of(earlier)?, sight_of(self)?, later_taken.state.view(Keys::Within(&KeyRange::default()))?);
+        let old = sight_of(earlier)?;
+        let new = sight_of(self)?;
+        let base = later_taken.state.view(Keys::Within(&KeyRange::default()))?;
         let mut segments = [old.segments(&base), new.segments(&base)].concat();
         segments.sort_unstable();
         segments.dedup();
@@ -212,8 +216,9 @@ impl Snapshot {
         finish: F,
     ) -> Result<impl Iterator<Item = Result<T>> + Send + use<T, F>> {
         self.check_version(Version(since))?;
-        let (base, snapshot, mut done) =
-            (self.state.view(Keys::WrittenAfter(Version(since)))?, self.clone(), Version(since));
+        let base = self.state.view(Keys::WrittenAfter(Version(since)))?;
+        let snapshot = self.clone();
+        let mut done = Version(since);
         let planner = base.clone();
         let windows =
             std::iter::from_fn(move || (done < snapshot.version).then(|| snapshot.next_window(&planner, &mut done)));
@@ -224,7 +229,8 @@ impl Snapshot {
     /// Small commits go together, to be sorted by version in memory. A large one goes alone, slice by slice.
     fn next_window(&self, base: &Base, done: &mut Version) -> Result<Vec<(RangeInclusive<Version>, KeyRange)>> {
         let most_events = self.budget.slice.rows.min(self.budget.slice.bytes / base.most_row_bytes.max(1)) as u64;
-        let (first, mut events) = (done.next(), 0);
+        let first = done.next();
+        let mut events = 0;
         while *done < self.version {
             events += base.ledger.get(done.next())?.counts.events;
             if events > most_events && *done >= first {

@@ -108,8 +108,10 @@ impl SeenSegment {
 /// The segments of which `snapshot` sees any row.
 pub fn seen_segments(snapshot: &Snapshot) -> Result<Vec<SeenSegment>> {
     let all = KeyRange::default();
-    let (base, sight) = (snapshot.state.view(Keys::Within(&all))?, snapshot.sight()?);
-    let (segments, table) = (sight.segments(&base), base.clone());
+    let base = snapshot.state.view(Keys::Within(&all))?;
+    let sight = snapshot.sight()?;
+    let segments = sight.segments(&base);
+    let table = base.clone();
     let slices = if sight.needs_merge(&base) { snapshot.slices(&base, &segments, all)? } else { vec![all] };
     let mut hidden: Vec<Option<RoaringBitmap>> = vec![None; base.segments.len()];
     let find = move |slice: KeyRange| pieces(&table, sight, &segments, &slice);

@@ -69,7 +69,8 @@ pub(crate) fn refine(
         }
     }
     for filter in filters {
-        let (mut passed, mut candidates) = (BooleanBufferBuilder::new(mask.len()), mask.set_indices());
+        let mut passed = BooleanBufferBuilder::new(mask.len());
+        let mut candidates = mask.set_indices();
         passed.append_n(mask.len(), false);
         segment.scan(schema, &[filter.column_index], first, &mask, |_, columns| {
             let verdicts = filter.passes(&columns[0])?;
@@ -87,7 +88,8 @@ pub(crate) fn refine(
 
 /// The keys that filters on the leading key columns leave possible.
 pub(crate) fn key_range(filters: &[Filter], schema: &TableSchema) -> Result<KeyRange> {
-    let (mut range, mut prefix) = (KeyRange::default(), Vec::new());
+    let mut range = KeyRange::default();
+    let mut prefix = Vec::new();
     for &column_index in schema.key_columns() {
         let mut fixed = None;
         for filter in filters.iter().filter(|filter| filter.column_index == column_index) {

@@ -127,10 +127,13 @@ impl Snapshot {
     /// # Ok(()) }
     /// ```
     pub fn join(&self, facts: Batches, options: &JoinOptions) -> Result<Batches> {
-        let (join, budget) = (Arc::new(Join::new(self, &facts.schema(), options)?), self.budget);
-        let (output, preparer) = (join.output.clone(), join.clone());
+        let join = Arc::new(Join::new(self, &facts.schema(), options)?);
+        let budget = self.budget;
+        let output = join.output.clone();
+        let preparer = join.clone();
         let pieces = facts.map(move |facts| {
-            let (facts, step) = (facts?, budget.slice.rows);
+            let facts = facts?;
+            let step = budget.slice.rows;
             Ok((0..facts.num_rows())
                 .step_by(step)
                 .map(move |start| facts.slice(start, step.min(facts.num_rows() - start))))
@@ -139,7 +142,8 @@ impl Snapshot {
             pipeline::map(pipeline::flatten(pieces), budget.threads, move |facts| preparer.prepare(facts));
         let row_bytes = join.base.most_row_bytes;
         let rounds = std::iter::from_fn(move || {
-            let (mut round, mut bytes) = (Vec::new(), 0);
+            let mut round = Vec::new();
+            let mut bytes = 0;
             while bytes < budget.memory_bytes / 2 || round.is_empty() {
                 match prepared.next() {
                     Some(Ok(next)) => {
@@ -159,11 +163,13 @@ impl Snapshot {
 
 impl Join {
     fn new(snapshot: &Snapshot, given: &Schema, options: &JoinOptions) -> Result<Self> {
-        let (schema, names) = (snapshot.schema(), given.fields().iter().map(|field| field.name().as_str()));
+        let schema = snapshot.schema();
+        let names = given.fields().iter().map(|field| field.name().as_str());
         let find = |name: &String| {
             find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()).at("the facts"))
         };
-        let (on, time) = (options.on.iter().map(find).collect::<Result<Vec<_>>>()?, find(&options.time)?);
+        let on = options.on.iter().map(find).collect::<Result<Vec<_>>>()?;
+        let time = find(&options.time)?;
         if on.len() != schema.key_columns().len() {
             return Err(Error::invalid(format_args!(
                 "a join is on one column for each of the key's: {}",
@@ -178,7 +184,8 @@ impl Join {
                 .map_or_else(|| column_type(field), |part| Ok(schema.ty(schema.key_columns()[part]).clone()))?;
             fields.push(Field::new(field.name(), ty.to_arrow(schema.timezone()), true));
         }
-        let (facts, values) = (Arc::new(Schema::new(fields.clone())), schema.value_columns().collect::<Vec<_>>());
+        let facts = Arc::new(Schema::new(fields.clone()));
+        let values = schema.value_columns().collect::<Vec<_>>();
         let added =
             values.iter().map(|&column_index| (schema.name(column_index), schema.data_type(column_index).clone()));
         for (name, data_type) in added
@@ -202,8 +209,8 @@ impl Join {
             schema.key_columns().iter().map(part).collect::<Result<Vec<_>>>()
         };
         let base = snapshot.state.view(Keys::Within(&KeyRange::default()))?;
-        let (segments, unmatched) =
-            (snapshot.history_segments(&base), options.unmatched.as_ref().map(as_key).transpose()?);
+        let segments = snapshot.history_segments(&base);
+        let unmatched = options.unmatched.as_ref().map(as_key).transpose()?;
         Ok(Self {
             snapshot: snapshot.clone(),
             base,
@@ -219,7 +226,8 @@ impl Join {
     }
 
     fn prepare(&self, given: RecordBatch) -> Result<Prepared> {
-        let (schema, facts) = (&self.base.schema, Rows::new(given).convert_in_order(&self.facts)?);
+        let schema = &self.base.schema;
+        let facts = Rows::new(given).convert_in_order(&self.facts)?;
         let ty = if schema.has_integer_positions() { ColumnType::Int64 } else { ColumnType::TimestampTz };
         let as_position = Arc::new(Schema::new(vec![Field::new(
             self.facts.field(self.time).name(),
@@ -243,7 +251,8 @@ impl Join {
     }
 
     fn run(self: Arc<Self>, round: Vec<Prepared>) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        let (budget, round) = (self.snapshot.budget, Arc::new(round));
+        let budget = self.snapshot.budget;
+        let round = Arc::new(round);
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
         round.iter().for_each(|batch| {
             slicer.add_keys(&batch.keys, crate::runtime::budget::Size { rows: batch.keys.len(), bytes: 0 })
@@ -258,7 +267,8 @@ impl Join {
         ];
         let mut slots: Vec<Vec<Slot>> =
             round.iter().map(|batch| vec![Slot::default(); batch.facts.num_rows()]).collect();
-        let (join, facts) = (self.clone(), round.clone());
+        let join = self.clone();
+        let facts = round.clone();
         for matches in pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| {
             join.match_slice(&facts, &slice)
         }) {
@@ -278,7 +288,8 @@ impl Join {
         let spans: Vec<_> = round.iter().map(|batch| slice.rows_of(&batch.keys)).collect();
         let pieces: Vec<_> =
             round.iter().zip(&spans).map(|(batch, span)| batch.keys.slice(span.start, span.len())).collect();
-        let (pieces, base) = (pieces.iter().collect::<Vec<_>>(), &*self.base);
+        let pieces = pieces.iter().collect::<Vec<_>>();
+        let base = &*self.base;
         let sorted = order(&pieces);
         let firsts: Vec<_> =
             sorted.starts.iter().filter_map(|&start| sorted.slots.get(start as usize).copied()).collect();
@@ -288,10 +299,11 @@ impl Join {
             false => Timelines::of_keys(base, &self.segments, &keys)?,
         };
         let intervals = self.snapshot.unexpired_intervals(base, &timelines)?;
-        let (mut used, mut facts) =
-            (Vec::new(), spans.iter().map(|span| Vec::with_capacity(span.len())).collect::<Vec<_>>());
+        let mut used = Vec::new();
+        let mut facts = spans.iter().map(|span| Vec::with_capacity(span.len())).collect::<Vec<_>>();
         let mut rows = vec![u32::MAX; intervals.len()];
-        let (mut first, mut key) = (0, 0);
+        let mut first = 0;
+        let mut key = 0;
         for of_key in intervals.chunk_by(|a, b| a.key == b.key) {
             let compared =
                 |key: usize| (key < keys.len()).then(|| compare_keys(keys.value(key), timelines.key(of_key[0].key)));
@@ -300,7 +312,8 @@ impl Join {
             }
             let next = key + usize::from(compared(key).is_some_and(Ordering::is_eq));
             for slot in &sorted.slots[sorted.starts[key] as usize..sorted.starts[next] as usize] {
-                let (batch, at) = (&round[slot.source as usize], spans[slot.source as usize].start + slot.row as usize);
+                let batch = &round[slot.source as usize];
+                let at = spans[slot.source as usize].start + slot.row as usize;
                 let found = of_key.partition_point(|interval| interval.start <= batch.times[at]).checked_sub(1);
                 let Some(found) = found.filter(|&found| of_key[found].end.is_none_or(|end| batch.times[at] < end))
                 else {

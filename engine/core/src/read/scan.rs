@@ -106,7 +106,9 @@ impl Snapshot {
         range: KeyRange,
         unordered: bool,
     ) -> Result<Batches> {
-        let (base, sight, threads) = (self.state.view(Keys::Within(&range))?, self.sight()?, self.budget.threads);
+        let base = self.state.view(Keys::Within(&range))?;
+        let sight = self.sight()?;
+        let threads = self.budget.threads;
         let mut segments = sight.segments(&base);
         segments.retain(|&segment_index| base.segments[segment_index as usize].overlaps(&range));
         let output = base.schema.output(&column_indexes, []);
@@ -130,7 +132,8 @@ impl Snapshot {
 
     /// One piece for each segment, so that the scan reads it in one pass and not slice by slice.
     fn merged_pieces(&self, scan: &Arc<Scan>, range: KeyRange) -> Result<impl Iterator<Item = Piece> + use<>> {
-        let (slices, task) = (self.slices(&scan.base, &scan.segments, range)?, scan.clone());
+        let slices = self.slices(&scan.base, &scan.segments, range)?;
+        let task = scan.clone();
         let merge = move |slice: KeyRange| pieces(&task.base, task.sight, &task.segments, &slice);
         let mut joined: BTreeMap<u32, (RowId, BooleanBufferBuilder)> = BTreeMap::new();
         for piece in pipeline::flatten(pipeline::map(slices.into_iter().map(Ok), self.budget.threads, merge)) {
@@ -159,7 +162,8 @@ impl Scan {
     }
 
     fn read(&self, piece: &Piece) -> Result<Vec<RecordBatch>> {
-        let (segment, mut batches) = (&self.base.segments[piece.segment as usize], Vec::new());
+        let segment = &self.base.segments[piece.segment as usize];
+        let mut batches = Vec::new();
         segment.scan(&self.base.schema, &self.column_indexes, piece.first, &piece.mask, |rows, columns| {
             batches.push(batch(&self.output, rows, columns)?);
             Ok(())
@@ -176,7 +180,8 @@ impl Scan {
         if seen.windows(2).all(|pair| meta(&pair[0]).keys.max < meta(&pair[1]).keys.min) {
             return Ok(seen.iter().map(|piece| self.read(piece)).collect::<Result<Vec<_>>>()?.concat());
         }
-        let (mut keys, mut rows) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut rows = Vec::new();
         for piece in &seen {
             let all = self.base.segments[piece.segment as usize].index()?.keys(piece.rows())?;
             let seen_rows: Vec<_> = piece.mask.set_indices_u32().map(|row| Slot { source: 0, row }).collect();

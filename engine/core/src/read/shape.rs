@@ -50,7 +50,8 @@ impl Shape {
             options.current_flag.then(|| Field::new("_is_current", DataType::Boolean, false)),
             options.row_id.then(|| Field::new("_row_id", DataType::Utf8, false)),
         ];
-        let (all, width) = (schema.output(&schema.all_columns(), added.into_iter().flatten()), schema.width());
+        let all = schema.output(&schema.all_columns(), added.into_iter().flatten());
+        let width = schema.width();
         let names = all.fields().iter().map(|field| field.name().as_str());
         let find = |name: &String| find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()));
         let mut shown =
@@ -115,7 +116,8 @@ impl Shape {
     pub(super) fn rows(&self, base: &Base, timelines: &Timelines, mut intervals: Vec<Interval>) -> Result<RecordBatch> {
         // Of one day's versions only the last is left, since the others would be empty.
         intervals.retain(|interval| interval.end.is_none_or(|end| self.bound(interval.start) < self.bound(end)));
-        let (each, step) = (|| intervals.iter(), i64::from(self.options.end_inclusive));
+        let each = || intervals.iter();
+        let step = i64::from(self.options.end_inclusive);
         let mut columns = gather(base, &self.column_indexes, each().map(|interval| interval.event.slot()))?;
         columns.push(self.bounds(Int64Array::from_iter_values(each().map(|interval| self.bound(interval.start)))));
         columns.push(

@@ -63,7 +63,8 @@ impl Snapshot {
 
     /// The row of one key, which has a value for each key column.
     pub fn get(&self, key: impl IntoIterator<Item = impl Into<Value>>) -> Result<Option<RecordBatch>> {
-        let (keys, sight) = (self.schema().encode_key(key)?, self.sight()?);
+        let keys = self.schema().encode_key(key)?;
+        let sight = self.sight()?;
         let base = self.state.view(Keys::These(&keys))?;
         let Some(event) = sight.look_up_one(&base, keys.value(0))?.filter(Event::is_row) else { return Ok(None) };
         let columns = gather(&base, &base.schema.all_columns(), [event.slot()].into_iter())?;

@@ -48,7 +48,8 @@ pub(crate) fn pieces(base: &Base, sight: Sight, segments: &[u32], range: &KeyRan
 fn merge(base: &Base, sight: Sight, spans: Vec<(u32, Range<RowId>)>, range: &KeyRange) -> Result<Vec<Piece>> {
     let segment = |segment_index: u32| &base.segments[segment_index as usize];
     let passing = passing_through(base, sight, &spans)?;
-    let (mut masks, mut mask_of) = (Vec::new(), vec![0; base.segments.len()]);
+    let mut masks = Vec::new();
+    let mut mask_of = vec![0; base.segments.len()];
     for (segment_index, rows) in &spans {
         let mut mask = BooleanBufferBuilder::new(rows.len());
         match passing.contains(segment_index) {

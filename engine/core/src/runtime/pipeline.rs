@@ -49,7 +49,8 @@ impl<T: Send + 'static, U: Send + 'static> Queue<T, U> {
         // The queue holds a receiver itself, so this cannot fail.
         let _ = self.sender.as_ref().map(|sender| sender.send((task, reply)));
         while self.results.len() > 1 && self.workers.len() < self.threads.min(self.results.len()) {
-            let (work, waiting) = (self.work.clone(), self.waiting.clone());
+            let work = self.work.clone();
+            let waiting = self.waiting.clone();
             let run = move || waiting.iter().for_each(|(task, reply)| drop(reply.send(guarded(|| work(task)))));
             match std::thread::Builder::new().name("lalian-work".into()).spawn(run) {
                 Ok(worker) => self.workers.push(worker),
@@ -109,7 +110,8 @@ where
     T: Send + 'static,
     U: Send + 'static,
 {
-    let (mut source, mut queue) = (Some(source), Some(Queue::new(threads, move |task: Result<T>| work(task?))));
+    let mut source = Some(source);
+    let mut queue = Some(Queue::new(threads, move |task: Result<T>| work(task?)));
     std::iter::from_fn(move || {
         let tasks = queue.as_mut()?;
         while !tasks.is_full()

@@ -29,7 +29,8 @@ fn after_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
 
 /// Splits at the commas that are outside quotes.
 fn items(list: &str) -> Vec<&str> {
-    let (mut quote, mut is_at_start) = (None, true);
+    let mut quote = None;
+    let mut is_at_start = true;
     let is_separator = move |c: char| {
         quote = if is_at_start && matches!(c, '\'' | '"') { Some(c) } else { quote.filter(|&open| open != c) };
         let separates = c == ',' && quote.is_none();
@@ -126,8 +127,8 @@ pub(crate) struct Check {
 
 impl Check {
     pub(crate) fn new(schema: &TableSchema, stored: &definition::Check) -> Result<Self> {
-        let (rule, column_index) =
-            (spell(schema.definition(), stored), schema.definition().column_index_of(stored.column));
+        let rule = spell(schema.definition(), stored);
+        let column_index = schema.definition().column_index_of(stored.column);
         let (Some(column_index), Some(words)) = (column_index, Words::parse(&stored.test)) else {
             return Err(Error::internal(format_args!("the check {} cannot be read", quoted(&rule))));
         };

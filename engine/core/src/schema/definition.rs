@@ -58,7 +58,9 @@ pub(crate) fn add_column(table: &mut Definition, name: &str, ty: &ColumnType) ->
         return Err(Error::invalid(format_args!("column {} is over the limit of {MAX_COLUMNS} columns", quoted(name))));
     }
     check_new_name(table, name)?;
-    let (id, former_types, former_names) = (table.next_field, Vec::new(), Vec::new());
+    let id = table.next_field;
+    let former_types = Vec::new();
+    let former_names = Vec::new();
     table.columns.push(Column { id, name: name.into(), ty: ty.clone(), ignored: false, former_types, former_names });
     table.next_field.0 += 1;
     Ok(())
@@ -69,8 +71,8 @@ fn check_roles(table: &Definition) -> Result<()> {
         return Err(Error::invalid("a table needs a key"));
     }
     for column in &table.columns {
-        let (times_in_key, is_sequence) =
-            (table.key.iter().filter(|&&id| id == column.id).count(), table.sequence == Some(column.id));
+        let times_in_key = table.key.iter().filter(|&&id| id == column.id).count();
+        let is_sequence = table.sequence == Some(column.id);
         let is_time = matches!(column.ty, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz);
         let fault = match () {
             () if times_in_key > 1 => "is in the key twice".to_owned(),

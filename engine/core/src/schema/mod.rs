@@ -171,7 +171,8 @@ impl TableSchema {
     pub(crate) fn key_arrays(&self, values: impl IntoIterator<Item = impl Into<Value>>) -> Result<Vec<ArrayRef>> {
         let values: Vec<Value> = values.into_iter().map(Into::into).collect();
         if values.len() != self.0.key_columns.len() {
-            let (key, given) = (self.key().join(", "), values.len());
+            let key = self.key().join(", ");
+            let given = values.len();
             return Err(Error::invalid(format_args!("a key has one value for each of ({key}), and this has {given}")));
         }
         let column = |(value, &column_index): (&Value, &usize)| {

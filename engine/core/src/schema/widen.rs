@@ -67,7 +67,8 @@ pub(crate) fn widen_column(table: &mut Definition, column_index: usize, ty: &Col
     if *ty == ColumnType::String
         && let Some(rule) = table.checks.iter().find(|rule| rule.column == column.id && check::compares_order(rule))
     {
-        let (name, test) = (quoted(&column.name), quoted(&rule.test));
+        let name = quoted(&column.name);
+        let test = quoted(&rule.test);
         return Err(Error::invalid(format_args!(
             "column {name} has the check {test}, and text has another order: drop the check with the widening"
         )));

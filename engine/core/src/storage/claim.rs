@@ -26,7 +26,8 @@ pub(super) fn wait_for_lock(
             // A refused first load of another process may have just removed the directory.
             Err(error) if !error.file_is_missing() || began.elapsed() >= wait => return Err(error),
             Ok(None) if began.elapsed() >= wait => {
-                let (table, seconds) = (directory.root.display(), wait.as_secs_f64());
+                let table = directory.root.display();
+                let seconds = wait.as_secs_f64();
                 let message = format_args!("another writer still holds {table} after {seconds} s");
                 return Err(Error::new(ErrorKind::Busy, message).suggest(
                     "wait",
@@ -68,7 +69,8 @@ pub(super) fn check_may_be_vacant(directory: &Directory) -> Result<()> {
 }
 
 pub(super) fn check_is_vacant(directory: &Directory) -> Result<()> {
-    let (names, root) = (directory.list()?, directory.root.display());
+    let names = directory.list()?;
+    let root = directory.root.display();
     if names.contains(&FileName::Manifest.to_string()) {
         return Err(Error::new(ErrorKind::AlreadyExists, format_args!("there is a table at {root} already")));
     }

@@ -41,7 +41,8 @@ struct MapKey(u64, u64, u64, Box<[u8]>);
 impl MapKey {
     #[inline]
     fn new(key: &[u8]) -> Self {
-        let (mut head, (start, tail)) = ([[0; 8]; 3], key.split_at(key.len().min(24)));
+        let mut head = [[0; 8]; 3];
+        let (start, tail) = key.split_at(key.len().min(24));
         head.as_flattened_mut()[..start.len()].copy_from_slice(start);
         let [a, b, c] = head.map(u64::from_be_bytes);
         Self(a, b, c, tail.into())
@@ -77,7 +78,8 @@ impl Contents {
     }
 
     fn within(&self, range: &KeyRange) -> impl DoubleEndedIterator<Item = u32> {
-        let (start, end) = (MapKey::new(&range.start), range.end.as_deref().map(MapKey::new));
+        let start = MapKey::new(&range.start);
+        let end = range.end.as_deref().map(MapKey::new);
         let is_empty = end.as_ref().is_some_and(|end| *end <= start);
         let bounds = (Bound::Included(start), end.map_or(Bound::Unbounded, Bound::Excluded));
         (!is_empty).then(|| self.last_entries.range(bounds)).into_iter().flatten().map(|(_, last)| *last)
@@ -131,7 +133,8 @@ impl Memtable {
         if contents.commits.last().is_some_and(|last| last.version >= commit.version) {
             return Ok(());
         }
-        let (number, before) = (contents.commits.len(), contents.entries.len());
+        let number = contents.commits.len();
+        let before = contents.entries.len();
         contents.commits.push(commit);
         contents.filter.resize(FILTER_WORDS, 0);
         let commit = &contents.commits[number];
@@ -177,7 +180,8 @@ impl Memtable {
         version: Version,
         read: impl FnOnce(Version, InlineEvent) -> T,
     ) -> Option<T> {
-        let (contents, (word, bits)) = ((self.memory_bytes() > 0).then(|| self.contents.read())?, filter_bits(key));
+        let contents = (self.memory_bytes() > 0).then(|| self.contents.read())?;
+        let (word, bits) = filter_bits(key);
         contents.filter.get(word).filter(|&found| found & bits == bits)?;
         let (written, event) = contents.events(*contents.last_entries.get(&MapKey::new(key))?, version).next()?;
         Some(read(written, event))

@@ -74,7 +74,8 @@ impl Segment {
 
     /// Part `number` of a rowset that is newer than any on disk.
     pub(crate) fn in_memory(schema: &TableSchema, number: usize, rows: StoredRows) -> Result<Self> {
-        let (id, rowset) = (FileId(u64::MAX / 2 + number as u64), RowsetId(u64::MAX));
+        let id = FileId(u64::MAX / 2 + number as u64);
+        let rowset = RowsetId(u64::MAX);
         let (meta, index) = encode_index(id, rowset, schema.definition(), std::slice::from_ref(&rows), &[])?;
         let index = Index::open(Path::new("the memtables").into(), index.into(), id, meta.rows)?.into();
         Ok(Self::of(Files { meta, source: Source::Memory(rows.columns), index, data: OnceLock::new() }))
@@ -227,7 +228,8 @@ impl Segment {
 
     /// Where the segment stores today's column `column_index`, and in which type.
     fn stored(&self, schema: &TableSchema, column_index: usize) -> Result<Option<(usize, &ColumnType)>> {
-        let (id, columns) = (schema.definition().columns[column_index].id, self.index()?.columns());
+        let id = schema.definition().columns[column_index].id;
+        let columns = self.index()?.columns();
         let found = match columns.get(column_index) {
             Some(column) if column.id == id => Some(column_index),
             _ => columns.iter().position(|column| column.id == id),
@@ -306,7 +308,8 @@ impl Segment {
                 .collect::<Result<_>>()?;
             return Ok((columns, (0..rows.len() as u32).collect()));
         }
-        let (mut distinct, mut offsets) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
+        let mut distinct = Vec::with_capacity(rows.len());
+        let mut offsets = Vec::with_capacity(rows.len());
         for &row in rows {
             distinct.extend((distinct.last() != Some(&row)).then_some(row));
             offsets.push(distinct.len() as u32 - 1);
@@ -326,7 +329,9 @@ impl Segment {
         if column_indexes.is_empty() {
             return visit(mask.count_set_bits(), Vec::new());
         }
-        let (mut start, end, mut rows) = (first, first + mask.len() as RowId, Vec::new());
+        let mut start = first;
+        let end = first + mask.len() as RowId;
+        let mut rows = Vec::new();
         while start < end {
             let stop = (start + 1).next_multiple_of(SCAN_BATCH_ROWS).min(end);
             let part = mask.slice((start - first) as usize, (stop - start) as usize);

@@ -165,7 +165,8 @@ impl Base {
         if let Some(flushed) = record.flushed {
             self.memtables = Memtable::without_flushed(&self.memtables, flushed)?;
         }
-        let (removed, before) = (record.removed.iter().collect::<HashSet<_>>(), self.segments.len());
+        let removed = record.removed.iter().collect::<HashSet<_>>();
+        let before = self.segments.len();
         self.segments.retain(|segment| removed.is_empty() || !removed.contains(&segment.meta().id));
         if before - self.segments.len() != removed.len() {
             return Err("it removes a segment that is not there".into());
@@ -230,7 +231,9 @@ impl State {
             pinned: OnceLock::new(),
         };
         base.arrange();
-        let (version, time, log) = (checkpoint.version, checkpoint.time, checkpoint.log);
+        let version = checkpoint.version;
+        let time = checkpoint.time;
+        let log = checkpoint.log;
         Ok(Self {
             base: Arc::new(base),
             version,
@@ -268,7 +271,8 @@ impl State {
     pub(crate) fn apply(&mut self, directory: &Directory, mut record: Record) -> Result<()> {
         let log = FileName::Log(self.log.file);
         let damaged = |cause: String| Error::from(lalian_format::Error::damaged(&directory.path(log), cause));
-        let (commit, rows) = (record.commit.take(), std::mem::take(&mut record.rows));
+        let commit = record.commit.take();
+        let rows = std::mem::take(&mut record.rows);
         if record != Record::default() {
             Arc::make_mut(&mut self.base).apply(directory, record).map_err(damaged)?;
             self.log_records += 1;

@@ -81,7 +81,8 @@ impl Watch {
                 (snapshot, feed.peekable())
             }
         };
-        let (version, mut changes) = (self.delivered + 1, Vec::new());
+        let version = self.delivered + 1;
+        let mut changes = Vec::new();
         while let Some(change) = feed.next_if(|next| !next.as_ref().is_ok_and(|(later, _)| *later > version)) {
             changes.push(change?.1);
         }

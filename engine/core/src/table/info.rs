@@ -29,7 +29,8 @@ pub struct Storage {
 impl Snapshot {
     /// The table's layout when the snapshot was taken.
     pub fn storage(&self) -> Result<Storage> {
-        let (all, current) = (&self.state.segments[..], self.state.current_segments());
+        let all = &self.state.segments[..];
+        let current = self.state.current_segments();
         let sum = |segments: &[Segment], of: fn(&Segment) -> u64| segments.iter().map(of).sum::<u64>();
         let bytes = |segment: &Segment| segment.meta().data_bytes + segment.meta().index_bytes;
         let due = policy::due(&self.state, self.budget).map(|job| job.segments).unwrap_or_default();

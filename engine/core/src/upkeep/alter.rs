@@ -103,7 +103,8 @@ impl Alteration {
         for rule in &self.dropped_checks {
             let dropped = check::parse(rule, &table, true)?;
             let Some(at) = table.checks.iter().position(|stored| check::are_alike(stored, &dropped)) else {
-                let (rule, rules) = (quoted(rule), list_names(schema.checks().iter().map(String::as_str)));
+                let rule = quoted(rule);
+                let rules = list_names(schema.checks().iter().map(String::as_str));
                 return Err(Error::invalid(format_args!("there is no check {rule}; the checks are [{rules}]")));
             };
             table.checks.remove(at);
@@ -135,8 +136,8 @@ impl Alteration {
             widen_column(&mut table, column, ty)?;
         }
         if let Some(names) = &self.ignored {
-            let (before, column_indexes) =
-                (ignored_ids(&table), names.iter().map(|name| column_index(&table, name)).collect::<Result<Vec<_>>>()?);
+            let before = ignored_ids(&table);
+            let column_indexes = names.iter().map(|name| column_index(&table, name)).collect::<Result<Vec<_>>>()?;
             table
                 .columns
                 .iter_mut()

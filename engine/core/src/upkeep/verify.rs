@@ -43,8 +43,8 @@ pub(crate) fn verify(shared: &Shared) -> Result<Verification> {
 }
 
 pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Result<Verification> {
-    let (base, segment_indexes) =
-        (state.base.clone(), shared.options.tracked("verifying", (0..state.segments.len()).collect()));
+    let base = state.base.clone();
+    let segment_indexes = shared.options.tracked("verifying", (0..state.segments.len()).collect());
     let segments = pipeline::map(segment_indexes, shared.budget.threads, move |segment_index| {
         Ok(pipeline::guarded(|| check_segment(&base, &base.segments[segment_index])))
     });
@@ -68,7 +68,9 @@ fn damaged(base: &Base, name: FileName, cause: impl std::fmt::Display) -> Error 
 }
 
 fn check_segment(base: &Base, segment: &Segment) -> Result<()> {
-    let (meta, schema, index) = (segment.meta(), &base.schema, segment.index()?);
+    let meta = segment.meta();
+    let schema = &base.schema;
+    let index = segment.index()?;
     index.verify()?;
     segment.data(schema)?.verify(index, schema.definition(), meta.rows)?;
     if !meta.describes(index)? || !segment.marks.verify()? {
@@ -78,8 +80,8 @@ fn check_segment(base: &Base, segment: &Segment) -> Result<()> {
     if index.fingerprint_epoch() != schema.definition().fingerprint_epoch {
         return Ok(());
     }
-    let (all, mut stamps) =
-        (arrow_buffer::BooleanBuffer::new_set(meta.rows as usize), segment.stamps(0..meta.rows)?.into_iter());
+    let all = arrow_buffer::BooleanBuffer::new_set(meta.rows as usize);
+    let mut stamps = segment.stamps(0..meta.rows)?.into_iter();
     segment.scan(schema, &schema.all_columns(), 0, &all, |_, columns| {
         let mut rows = fingerprint::of_rows(schema.definition(), &columns).into_iter().zip(&mut stamps);
         match rows.all(|(found, stamp)| stamp.tombstone || stamp.fingerprint == found) {
@@ -90,7 +92,8 @@ fn check_segment(base: &Base, segment: &Segment) -> Result<()> {
 }
 
 fn check_timelines(now: &Snapshot) -> Result<()> {
-    let (base, version) = (now.state.view(Keys::Within(&KeyRange::default()))?, now.version);
+    let base = now.state.view(Keys::Within(&KeyRange::default()))?;
+    let version = now.version;
     let all = segments_where(&base, |_| true);
     let slices = now.slices(&base, &all, KeyRange::default())?;
     let check_slice = move |slice: KeyRange| {
@@ -116,7 +119,8 @@ fn check_timelines(now: &Snapshot) -> Result<()> {
 fn fault_of(base: &Base, version: Version, timeline: &[Event]) -> Option<&'static str> {
     let is_open = |event: &&Event| event.stamp.end == Version::OPEN;
     let standing = || timeline.iter().filter(|event| base.stands(event.stamp.version, version));
-    let (last, rules) = (standing().next_back(), base.schema.rules());
+    let last = standing().next_back();
+    let rules = base.schema.rules();
     let is_last_open = |last: &Event| rules.born_last(last.stamp).end == Version::OPEN;
     let is_in_time = |event: &Event| {
         event.stamp.version <= version.min(event.stamp.end) && (event.stamp.end <= version || is_open(&event))
@@ -147,7 +151,8 @@ mod tests {
 
     /// Two segments: keys 1 and 2, and then a new row for key 2.
     fn fault_after(miswrite: impl Fn(&Base) -> Record) -> String {
-        let (folder, spec) = (tempfile::tempdir().unwrap(), TableSpec::new().column("k", ColumnType::Int64));
+        let folder = tempfile::tempdir().unwrap();
+        let spec = TableSpec::new().column("k", ColumnType::Int64);
         let spec = spec.column("v", ColumnType::Int64).key(["k"]);
         let table: Table = Options::new().background(false).create(folder.path().join("t"), &spec).unwrap();
         for values in [[1, 1], [1, 2]] {

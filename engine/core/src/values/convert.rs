@@ -66,7 +66,8 @@ fn canonical(column: &ArrayRef, wanted: &DataType, misfits: &mut Vec<usize>) -> 
         (_, DataType::Float64) => one_zero_and_nan::<t::Float64Type>(cast(column, wanted)?, f64::NAN),
         (_, DataType::List(field)) => {
             let lists = as_plain_list(column)?;
-            let (offsets, mut bad_items) = (lists.offsets(), Vec::new());
+            let offsets = lists.offsets();
+            let mut bad_items = Vec::new();
             let first = offsets[0];
             let items = lists.values().slice(first as usize, (offsets[lists.len()] - first) as usize);
             let items = canonical(&items, field.data_type(), &mut bad_items)?;
@@ -161,7 +162,8 @@ fn one_zero_and_nan<T: ArrowPrimitiveType<Native: Into<f64>>>(column: ArrayRef, 
 
 pub(crate) fn column_type(field: &arrow_schema::Field) -> Result<ColumnType> {
     ColumnType::from_arrow(field.data_type()).ok_or_else(|| {
-        let (name, data_type) = (quoted(field.name()), field.data_type());
+        let name = quoted(field.name());
+        let data_type = field.data_type();
         Error::invalid(format_args!("column {name} has the Arrow type {data_type}, which a table cannot hold"))
     })
 }

@@ -41,7 +41,8 @@ pub(crate) const ONE_CONDITION: &str =
 
 /// Whether `value` goes on with `and` or `or` and another test, which must not pass for a part of it.
 fn joins_conditions(value: &str) -> bool {
-    let (text, inside) = (value.trim().to_lowercase(), unquote(value));
+    let text = value.trim().to_lowercase();
+    let inside = unquote(value);
     let is_one_quotation = text.starts_with(|quote| matches!(quote, '\'' | '"') && !inside.contains(quote));
     let is_test = |rest: &str| {
         rest.contains(['=', '<', '>'])

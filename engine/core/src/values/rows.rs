@@ -116,7 +116,8 @@ impl Rows {
     /// The same for a batch whose columns are in the order of `schema`.
     pub(crate) fn convert_in_order(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         let column = |(field, given): (&FieldRef, &ArrayRef)| {
-            let (ty, zone) = (column_type(field)?, Zone::named(zone_of(field.data_type()).unwrap_or("UTC"))?);
+            let ty = column_type(field)?;
+            let zone = Zone::named(zone_of(field.data_type()).unwrap_or("UTC"))?;
             let converted = convert(given, &ty, &zone)?;
             let Some(&row) = converted.misfits.first() else { return Ok(converted.values) };
             let error = Error::new(ErrorKind::Misfit, describe_misfit(given, row, &ty))

@@ -54,7 +54,8 @@ impl Findings {
         if self.rejections.is_empty() && self.failures.is_empty() {
             return Ok(());
         }
-        let (quality, rejected) = (commit.quality.get_or_insert_default(), self.rejections.len() as u64);
+        let quality = commit.quality.get_or_insert_default();
+        let rejected = self.rejections.len() as u64;
         (quality.rejected, quality.warnings) = (quality.rejected + rejected, quality.warnings + self.warnings);
         commit.counts.rows += rejected;
         for (rule, rows) in self.failures {
@@ -75,7 +76,8 @@ impl Findings {
         faults: &mut Faults,
     ) -> Result<()> {
         for check in schema.checks_to_run()?.iter().filter(|check| !check.warns) {
-            let (values, name) = (&values[check.column_index], quoted(schema.name(check.column_index)));
+            let values = &values[check.column_index];
+            let name = quoted(schema.name(check.column_index));
             let failed = self.count(check, values, &judged(check))?;
             faults.note(failed.set_indices(), |row| {
                 let value = if values.is_null(row) { "NULL".into() } else { quoted(&print_value(values, row)) };

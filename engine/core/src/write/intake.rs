@@ -122,7 +122,8 @@ impl Intake {
     }
 
     pub(super) fn accept(&self, rows: &Rows, origin: u64) -> Result<(Chunk, Findings)> {
-        let (schema, len) = (&self.schema, rows.batch.num_rows());
+        let schema = &self.schema;
+        let len = rows.batch.num_rows();
         let in_source = |error: Error| rows.source.iter().fold(error, Error::at);
         let given = self.match_columns(rows).map_err(in_source)?;
         let deletes = match (&rows.deletes, self.operation) {
@@ -133,7 +134,8 @@ impl Intake {
                 return Err(Error::invalid(format_args!("a {operation} takes no rows flagged as deletes")));
             }
         };
-        let (mut values, mut faults) = (Vec::with_capacity(given.len()), Faults::new(self.sets_aside));
+        let mut values = Vec::with_capacity(given.len());
+        let mut faults = Faults::new(self.sets_aside);
         faults.note(rows.unreadable.keys().copied(), |row| rows.unreadable[&row].0.clone());
         let mut lost_key = None;
         for (column_index, column) in given.iter().enumerate() {
@@ -214,8 +216,10 @@ impl Intake {
 
     /// The input's column for each of the table's.
     fn match_columns<'a>(&self, rows: &'a Rows) -> Result<Vec<Option<&'a ArrayRef>>> {
-        let (schema, fields) = (&self.schema, rows.batch.schema_ref().fields());
-        let (mut given, mut unknown) = (vec![None; schema.width()], Vec::new());
+        let schema = &self.schema;
+        let fields = rows.batch.schema_ref().fields();
+        let mut given = vec![None; schema.width()];
+        let mut unknown = Vec::new();
         for (at, (field, column)) in fields.iter().zip(rows.batch.columns()).enumerate() {
             match schema.find(field.name()) {
                 column_index
@@ -273,13 +277,15 @@ impl Intake {
         deletes: &BooleanBuffer,
         faults: &mut Faults,
     ) -> Result<(ArrayRef, Option<usize>)> {
-        let (schema, column_name) = (&self.schema, || format!("column {}", quoted(self.schema.name(column_index))));
+        let schema = &self.schema;
+        let column_name = || format!("column {}", quoted(self.schema.name(column_index)));
         let Some(given) = given else {
             return Ok((new_null_array(schema.data_type(column_index), deletes.len()), None));
         };
         let converted =
             convert(given, schema.ty(column_index), schema.zone()).map_err(|error| error.at(column_name()))?;
-        let (values, is_needed) = (converted.values, self.identifies_rows(column_index));
+        let values = converted.values;
+        let is_needed = self.identifies_rows(column_index);
         faults.note(converted.misfits.iter().copied().filter(|&row| is_needed || !deletes.value(row)), |row| {
             let can_widen = !is_needed && !schema.ty(column_index).is_nested();
             Error::misfit(describe_misfit(given, row, schema.ty(column_index)), schema.name(column_index), can_widen)
@@ -314,7 +320,8 @@ impl Intake {
         let is_wrong =
             |row: &usize| sequence.is_valid(*row) && (positions.is_null(*row) || positions.value(*row) > latest);
         faults.note((0..positions.len()).filter(is_wrong), |row| {
-            let (name, value) = (quoted(self.schema.name(column_index)), quoted(&print_value(sequence, row)));
+            let name = quoted(self.schema.name(column_index));
+            let value = quoted(&print_value(sequence, row));
             Error::invalid(format_args!("column {name}: {value} {complaint}"))
         });
         Ok(positions)

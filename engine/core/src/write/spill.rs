@@ -19,8 +19,10 @@ pub(super) fn spill(shared: &Shared, like: &Chunk, chunks: impl Iterator<Item = 
     let fields = like.arrays.iter().map(|array| Field::new("", array.data_type().clone(), true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     // The file goes as soon as it is mapped, so no failure or crash after that leaves it behind.
-    let (name, drafts) = (FileName::Spill(shared.new_file_id()), Drafts::new(&shared.directory));
-    let (file, mut written) = (drafts.create(name, &[])?, 0);
+    let name = FileName::Spill(shared.new_file_id());
+    let drafts = Drafts::new(&shared.directory);
+    let file = drafts.create(name, &[])?;
+    let mut written = 0;
     let mut writer = StreamWriter::try_new(Vec::with_capacity(like.size().bytes * 9 / 8), &schema)?;
     for chunk in chunks {
         writer.write(&RecordBatch::try_new(schema.clone(), chunk?.arrays)?)?;
@@ -31,8 +33,9 @@ pub(super) fn spill(shared: &Shared, like: &Chunk, chunks: impl Iterator<Item = 
     writer.finish()?;
     file.write_at(written, writer.get_ref())?;
 
-    let (mut bytes, mut decoder, mut mapped) =
-        (Buffer::from(shared.directory.map(name)?), StreamDecoder::new(), Vec::new());
+    let mut bytes = Buffer::from(shared.directory.map(name)?);
+    let mut decoder = StreamDecoder::new();
+    let mut mapped = Vec::new();
     while let Some(batch) = decoder.decode(&mut bytes)? {
         mapped.push(Chunk { arrays: batch.columns().to_vec() });
     }

@@ -24,9 +24,11 @@ pub(crate) fn check_stored_values(base: &Arc<Base>, new: &TableSchema, budget: B
         if steps.windows(2).all(|step| always_widens(&step[0], &step[1]) == Some(true)) {
             continue;
         }
-        let (table, name) = (base.clone(), column.name.clone());
+        let table = base.clone();
+        let name = column.name.clone();
         let check_segment = move |at: usize| {
-            let (segment, schema) = (&table.segments[at], &table.schema);
+            let segment = &table.segments[at];
+            let schema = &table.schema;
             segment.scan(
                 schema,
                 &[column_index],

@@ -17,7 +17,8 @@ fn folder_of(version: u32) -> PathBuf {
 
 /// All that the table says of itself, apart from the clock.
 fn account(table: &Table) -> String {
-    let (now, schema) = (table.snapshot().unwrap(), table.schema().unwrap());
+    let now = table.snapshot().unwrap();
+    let schema = table.schema().unwrap();
     let columns: Vec<_> = schema.columns().map(|(name, ty)| format!("{name}:{ty}")).collect();
     let mut lines = vec![
         format!("{} in {}: {}", schema.mode(), schema.timezone(), columns.join(" ")),
@@ -56,9 +57,10 @@ fn check(table: &Table, wanted: &str) {
     assert_eq!(account(table), wanted, "{table:?}");
 
     // A get needs the stored filters, and an upsert the stored fingerprints.
-    let (now, key_width) = (table.snapshot().unwrap(), table.schema().unwrap().key().len());
-    let (present, history) =
-        (now.scan(&ScanOptions::new()).unwrap().concat().unwrap(), cells(now.history(&HistoryOptions::new())));
+    let now = table.snapshot().unwrap();
+    let key_width = table.schema().unwrap().key().len();
+    let present = now.scan(&ScanOptions::new()).unwrap().concat().unwrap();
+    let history = cells(now.history(&HistoryOptions::new()));
     let key_of = |row| present.columns()[..key_width].iter().map(move |column| Value::from_arrow(column, row).unwrap());
     for (row, wanted) in cells_of(&present).into_iter().enumerate() {
         assert_eq!(cells_of(&now.get(key_of(row)).unwrap().unwrap()), [wanted], "{table:?}");
@@ -78,7 +80,8 @@ fn tables_of_every_format_version_open_read_and_take_writes() {
     for (version, (name, _)) in
         (1..=lalian_format::FORMAT_VERSION).flat_map(|version| make::TABLES.map(|table| (version, table)))
     {
-        let (stored, copy) = (folder_of(version).join(name), tempfile::Builder::new().prefix(name).tempdir().unwrap());
+        let stored = folder_of(version).join(name);
+        let copy = tempfile::Builder::new().prefix(name).tempdir().unwrap();
         for file in stored.read_dir().unwrap().map(Result::unwrap) {
             std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
         }

@@ -63,7 +63,9 @@ impl Run {
     }
 
     fn check_scan(&mut self) {
-        let ((snapshot, mut wanted), unordered, key) = (self.some_snapshot(), self.random.bool(), self.some_key());
+        let (snapshot, mut wanted) = self.some_snapshot();
+        let unordered = self.random.bool();
+        let key = self.some_key();
         assert_eq!(snapshot.count().unwrap(), wanted.len() as u64);
         let mut options = ScanOptions::new().unordered(unordered);
         if self.random.bool() {
@@ -74,7 +76,8 @@ impl Run {
             options = options.filter("code", Comparison::Equal, &key.0).filter("n", Comparison::LessOrEqual, key.1);
             wanted.retain(|other, _| other.0 == key.0 && other.1 <= key.1);
         }
-        let (mut found, mut wanted) = (cells(snapshot.scan(&options)), self.rows(&wanted));
+        let mut found = cells(snapshot.scan(&options));
+        let mut wanted = self.rows(&wanted);
         if unordered {
             found.sort();
             wanted.sort();
@@ -83,7 +86,8 @@ impl Run {
     }
 
     fn check_get(&mut self) {
-        let ((snapshot, wanted), key) = (self.some_snapshot(), self.some_key());
+        let (snapshot, wanted) = self.some_snapshot();
+        let key = self.some_key();
         let found = snapshot.get(values(&key)).unwrap().map(|row| cells_of(&row).remove(0));
         assert_eq!(found, wanted.get(&key).map(|row| self.cells(&key, row)));
     }
@@ -175,12 +179,14 @@ impl Run {
     }
 
     fn check_diff(&mut self) {
-        let ((old, old_rows), (new, new_rows)) = (self.some_snapshot(), self.some_snapshot());
+        let (old, old_rows) = self.some_snapshot();
+        let (new, new_rows) = self.some_snapshot();
         assert_eq!(cells(new.diff_from(&old)), self.diff(&old_rows, &new_rows));
     }
 
     fn check_changes(&mut self) {
-        let (since, at) = (self.some_version().min(self.some_version()), |version| self.oracle.scan(None, version));
+        let since = self.some_version().min(self.some_version());
+        let at = |version| self.oracle.scan(None, version);
         let of_version = |version: u64| {
             self.diff(&at(version - 1), &at(version)).into_iter().map(move |row| with(row, [Some(version.to_string())]))
         };

@@ -15,7 +15,8 @@ const TEXTS: [&str; 6] = ["", "-", "a", "ab", "铜管", "two\nlines"];
 
 /// Times are seconds into the first hour of 1970.
 pub fn printed_time(seconds: i64) -> String {
-    let (whole, micros) = (seconds.div_euclid(SECOND), seconds.rem_euclid(SECOND));
+    let whole = seconds.div_euclid(SECOND);
+    let micros = seconds.rem_euclid(SECOND);
     let fraction = if micros == 0 { String::new() } else { format!(".{micros:06}") };
     format!("1970-01-01T00:{:02}:{:02}{fraction}Z", whole / 60, whole % 60)
 }
@@ -51,8 +52,9 @@ pub struct Run {
 
 impl Run {
     pub fn new(seed: u64, mode: Mode) -> Self {
-        let (mut random, folder, (disk, options)) =
-            (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap(), TestDisk::options());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let folder = tempfile::tempdir().unwrap();
+        let (disk, options) = TestDisk::options();
         let oracle = Oracle { has_sequence: seed % 2 == 1, ignores_loaded: random.bool(), ..Oracle::default() };
         let mut spec = TableSpec::new()
             .column("code", ColumnType::String)
@@ -73,7 +75,8 @@ impl Run {
         let options = options.segment_rows([5, 16, 60, 100_000][random.usize(..4)]).threads(random.usize(1..=3));
         let options = options.memory_bytes([3000, 20_000, 1 << 30][random.usize(..3)]);
         let table = options.create(folder.path().join("t"), &spec).unwrap();
-        let (columns, key_count) = (columns.into_iter().map(|(name, _)| name).collect(), [2, 8, 30][random.usize(..3)]);
+        let columns = columns.into_iter().map(|(name, _)| name).collect();
+        let key_count = [2, 8, 30][random.usize(..3)];
         Self {
             random,
             oracle,
@@ -115,7 +118,9 @@ impl Run {
     }
 
     fn compact_under_writes(&mut self) {
-        let (disk, table, stride) = (self.disk.clone(), self.table.clone(), self.random.usize(1..5));
+        let disk = self.disk.clone();
+        let table = self.table.clone();
+        let stride = self.random.usize(1..5);
         let mut writes_left = 8;
         interleaved(
             &disk,
@@ -157,7 +162,8 @@ impl Run {
     }
 
     fn repair(&mut self) {
-        let (version, before) = (self.random.u64(self.oldest_version..=self.oracle.version()), self.oracle.present());
+        let version = self.random.u64(self.oldest_version..=self.oracle.version());
+        let before = self.oracle.present();
         let commit = if self.random.bool() {
             self.oracle.sync(self.clock, &self.oracle.scan(None, version), position_of);
             self.table.restore(&self.table.snapshot().unwrap().at_version(version).unwrap(), &self.at_clock()).unwrap()
@@ -226,7 +232,8 @@ impl Run {
 
     /// Often the current row, or that with one column changed.
     fn some_row(&mut self, current: Option<&Row>) -> Row {
-        let (mut row, changed) = (Row::new(), self.random.usize(..2 * self.columns.len()));
+        let mut row = Row::new();
+        let changed = self.random.usize(..2 * self.columns.len());
         let current = current.filter(|_| self.random.usize(..5) < 3);
         for (place, &name) in self.columns.iter().enumerate() {
             let fresh = match name {
@@ -263,7 +270,8 @@ impl Run {
     }
 
     fn upsert(&mut self, partial: bool) -> Commit {
-        let (present, most) = (self.oracle.present(), [3, 10, 70][self.random.usize(..3)]);
+        let present = self.oracle.present();
+        let most = [3, 10, 70][self.random.usize(..3)];
         let mut inputs = Vec::new();
         for _ in 0..self.random.usize(..most) {
             let key = self.some_key();

@@ -21,8 +21,9 @@ pub struct Run {
 
 impl Run {
     pub fn new(seed: u64, mode: Mode) -> Self {
-        let (mut random, folder, (_, options)) =
-            (fastrand::Rng::with_seed(seed), tempfile::tempdir().unwrap(), TestDisk::options());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let folder = tempfile::tempdir().unwrap();
+        let (_, options) = TestDisk::options();
         // The small budgets flush every few commits, in the background or not.
         let options = options
             .memory_bytes([30_000, 300_000, 1 << 30][random.usize(..3)])
@@ -110,7 +111,9 @@ impl Run {
 
     /// Takes from both ends at random.
     fn drain(&mut self, mut entries: Entries) -> Vec<Entry> {
-        let (mut front, mut back, from_front) = (Vec::new(), Vec::new(), [0.0, 0.5, 1.0][self.random.usize(..3)]);
+        let mut front = Vec::new();
+        let mut back = Vec::new();
+        let from_front = [0.0, 0.5, 1.0][self.random.usize(..3)];
         loop {
             let (taken, end) = if self.random.f64() < from_front {
                 (entries.next(), &mut front)
@@ -126,15 +129,16 @@ impl Run {
 
     fn check_reads(&mut self, store: &Store) {
         let last = self.versions.len() - 1;
-        let (version, now) =
-            (if self.random.bool() { last } else { self.random.usize(..=last) }, store.snapshot().unwrap());
+        let version = if self.random.bool() { last } else { self.random.usize(..=last) };
+        let now = store.snapshot().unwrap();
         assert_eq!(now.version(), last as u64);
         let time = store.table().snapshot().unwrap().commit(version as u64).ok().and_then(|commit| commit.at());
         let snapshot = time
             .filter(|_| self.random.bool())
             .map_or_else(|| now.at_version(version as u64), |time| now.as_of(time))
             .unwrap();
-        let (wanted, [key, other]) = (self.versions[version].clone(), [self.some_key(), self.some_key()]);
+        let wanted = self.versions[version].clone();
+        let [key, other] = [self.some_key(), self.some_key()];
         assert_eq!(snapshot.get(&key).unwrap().as_ref(), wanted.get(&key));
 
         let those = |test: &dyn Fn(&Vec<u8>) -> bool| {
@@ -166,7 +170,8 @@ impl Run {
 
     fn check_watch(&mut self, store: &Store) {
         let since = self.random.usize(..self.versions.len());
-        let (mut watch, mut replica) = (store.watch(since as u64).unwrap(), self.versions[since].clone());
+        let mut watch = store.watch(since as u64).unwrap();
+        let mut replica = self.versions[since].clone();
         for version in since + 1..self.versions.len() + 3 {
             if version == self.versions.len() {
                 assert!(watch.next_within(Duration::ZERO).unwrap().is_none());

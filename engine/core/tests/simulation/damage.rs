@@ -10,10 +10,11 @@ use lalian_testkit::{MODES, rows, seeds};
 
 #[test]
 fn damage_gives_the_right_answers_or_an_error_that_names_the_file() {
-    let (stride, mut trials) = (if std::env::var_os("LALIAN_SEEDS").is_some() { 1 } else { 97 }, 0);
+    let stride = if std::env::var_os("LALIAN_SEEDS").is_some() { 1 } else { 97 };
+    let mut trials = 0;
     for seed in seeds(0..3).take(6) {
-        let (mut world, mut random) =
-            (World::new(seed, MODES[seed as usize % 3], seed % 2 == 1), fastrand::Rng::with_seed(seed));
+        let mut world = World::new(seed, MODES[seed as usize % 3], seed % 2 == 1);
+        let mut random = fastrand::Rng::with_seed(seed);
         // Segments, marks in the manifest and in the log, a commit list, and rows that are only in the log.
         let steps = [Sync, LargeUpsert, Purge, LargeUpsert, SmallUpsert, Delete].into_iter().zip(1..).collect();
         world.run(&Session { steps, is_durable: true, closes: true, spills: false }, &[]).unwrap();

@@ -20,7 +20,8 @@ const FAULTS: [Fault; 4] = [Fault::PowerCut, Fault::Kill, Fault::Error, Fault::F
 /// Runs `session` with a fault, and checks what follows. Returns the world as the fault left it.
 /// If the process can outlive the fault, half the trials add a second one while it deals with the first.
 fn trial(world: &World, session: &Session, plan: (usize, Fault), seed: u64) -> Result<World, String> {
-    let (mut struck, mut random) = (world.clone(), fastrand::Rng::with_seed(seed));
+    let mut struck = world.clone();
+    let mut random = fastrand::Rng::with_seed(seed);
     struck.machine.random = random.fork();
     let mut faults = vec![plan];
     if matches!(plan.1, Fault::Error | Fault::Full) && random.bool() {
@@ -42,7 +43,8 @@ fn try_every_call(
     stride: usize,
     random: &mut fastrand::Rng,
 ) -> Result<u64, String> {
-    let (mut next, mut trials) = (world.clone(), 0);
+    let mut next = world.clone();
+    let mut trials = 0;
     next.run(session, &[]).map_err(|fault| format!("{session:?}: {fault}"))?;
     let plans: Vec<_> =
         FAULTS.into_iter().flat_map(|fault| (0..next.machine.calls).map(move |call| (call, fault))).collect();
@@ -59,7 +61,8 @@ fn try_every_call(
 }
 
 fn live(seed: u64, sessions: usize, stride: usize) -> Result<u64, String> {
-    let (mut random, mut trials) = (fastrand::Rng::with_seed(seed), 0);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut trials = 0;
     let mut world = World::new(seed, MODES[seed as usize % 3], seed % 2 == 1);
     // Each kind of step comes once before any comes again.
     let mut kinds = KINDS;
@@ -75,7 +78,8 @@ fn live(seed: u64, sessions: usize, stride: usize) -> Result<u64, String> {
 
 #[test]
 fn no_crash_or_fault_loses_an_acknowledged_commit() {
-    let (is_long, mut trials) = (std::env::var_os("LALIAN_SEEDS").is_some(), 0);
+    let is_long = std::env::var_os("LALIAN_SEEDS").is_some();
+    let mut trials = 0;
     for seed in seeds(0..6) {
         let lived = if is_long { live(seed, 12, 1) } else { live(seed, 9, 11) };
         trials += lived.unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
@@ -92,7 +96,8 @@ fn sessions_with_every_sync() -> Vec<(World, Session)> {
         closes,
         spills: false,
     };
-    let (mut world, mut all) = (World::new(0, MODES[0], false), Vec::new());
+    let mut world = World::new(0, MODES[0], false);
+    let mut all = Vec::new();
     for session in [
         Session { spills: true, ..session(&[], true, true) },
         session(&[Sync, SmallUpsert], true, true),
@@ -109,7 +114,8 @@ fn sessions_with_every_sync() -> Vec<(World, Session)> {
 
 /// Kills `session` at each call, and then cuts the power at once, or at some call of the next process.
 fn crash_twice(world: &World, session: &Session, seed: u64) -> Verdict {
-    let (mut whole, mut random) = (world.clone(), fastrand::Rng::with_seed(seed));
+    let mut whole = world.clone();
+    let mut random = fastrand::Rng::with_seed(seed);
     whole.run(session, &[])?;
     let next = Session { steps: vec![(Kind::SmallUpsert, 9)], is_durable: true, closes: true, spills: false };
     for call in (0..=whole.machine.calls).rev() {

@@ -10,7 +10,8 @@ fn cities(rows: &[(i64, &str)]) -> lalian::arrow_array::RecordBatch {
 
 /// 1 and 2 are in Oslo from January, and 2 moves to Lima in February.
 fn customers() -> lalian::Result<(tempfile::TempDir, lalian::Table)> {
-    let (folder, spec) = (tempfile::tempdir().unwrap(), lalian::TableSpec::from_arrow(&cities(&[]).schema())?);
+    let folder = tempfile::tempdir().unwrap();
+    let spec = lalian::TableSpec::from_arrow(&cities(&[]).schema())?;
     let table = lalian::Table::create(folder.path(), &spec.key(["id"]))?;
     table.sync([cities(&[(1, "Oslo"), (2, "Oslo")])], &lalian::WriteOptions::new().at("2024-01-01"))?;
     table.upsert([cities(&[(2, "Lima")])], &lalian::WriteOptions::new().at("2024-02-01"))?;

@@ -83,10 +83,8 @@ impl Blocks {
     }
 
     pub(super) fn skip_lines(&mut self, lines: u64) -> Result<()> {
-        let (end, first) = (
-            |block: &Block, _| Ok(memchr::memchr(block.line_end, &block.bytes).map(|at| at + 1)),
-            self.pending.first_line,
-        );
+        let end = |block: &Block, _| Ok(memchr::memchr(block.line_end, &block.bytes).map(|at| at + 1));
+        let first = self.pending.first_line;
         while self.pending.first_line - first < lines && self.next(0, end)?.is_some() {}
         Ok(())
     }
@@ -124,8 +122,8 @@ impl Blocks {
                 None => self.fill((2 * len).min(least + MAX_LINE_BYTES + 1))?,
             }
         };
-        let (source, first_line) =
-            (self.source.name.clone(), self.pending.first_line + self.pending.count_lines(0..end));
+        let source = self.source.name.clone();
+        let first_line = self.pending.first_line + self.pending.count_lines(0..end);
         let rest =
             Block { bytes: self.pending.bytes.split_off(end), source, first_line, line_end: self.pending.line_end };
         Ok(Some(std::mem::replace(&mut self.pending, rest)).filter(|block| !block.bytes.is_empty()))

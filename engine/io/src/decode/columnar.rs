@@ -128,7 +128,8 @@ fn check_int96(source: &Source, metadata: &ArrowReaderMetadata, group: usize) ->
             Ok::<_, Error>(stream(source, decoding(source, || reader.build())?))
         };
         for (micros, nanos) in read(TimeUnit::Microsecond)?.zip(read(TimeUnit::Nanosecond)?) {
-            let (micros, nanos) = (micros?.column(0).clone(), nanos?.column(0).clone());
+            let micros = micros?.column(0).clone();
+            let nanos = nanos?.column(0).clone();
             let mut pairs = micros
                 .as_primitive::<TimestampMicrosecondType>()
                 .iter()
@@ -146,7 +147,8 @@ fn check_int96(source: &Source, metadata: &ArrowReaderMetadata, group: usize) ->
 }
 
 fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader + Send>> {
-    let (mut file, mut magic) = (source.file()?, Vec::new());
+    let mut file = source.file()?;
+    let mut magic = Vec::new();
     (&file).take(6).read_to_end(&mut magic).and_then(|_| file.rewind()).map_err(|cause| source.failed(&cause))?;
     // A stream that was cut between two batches reads as a whole one, but for its end marker.
     let mut end = [0; 8];
@@ -209,7 +211,9 @@ fn decoded_batches(source: &Source, effort: Effort) -> Result<Stream<RecordBatch
     });
     let row_bytes = sizes.clone().map(|(rows, bytes)| bytes.div_ceil(rows)).max().unwrap_or(1);
     let are_small = sizes.clone().all(|(_, bytes)| bytes <= TASKS_IN_A_WHOLE_GROUP * effort.task_bytes);
-    let (count, schema, source) = (groups.len(), metadata.schema().clone(), source.clone());
+    let count = groups.len();
+    let schema = metadata.schema().clone();
+    let source = source.clone();
     if groups.iter().all(|group| group.num_rows() == 0) {
         return Ok(Box::new(empty(schema)));
     }

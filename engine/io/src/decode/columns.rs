@@ -80,7 +80,8 @@ impl Input {
 
     /// The columns that `typed` has are passed over.
     fn guess_all(inputs: &[&Self], target: Target, typed: &TableSpec) -> Result<Vec<(String, Guess)>> {
-        let (target, mut columns) = (Arc::new(target), Vec::<(String, Guess)>::new());
+        let target = Arc::new(target);
+        let mut columns = Vec::<(String, Guess)>::new();
         for (number, input) in inputs.iter().enumerate() {
             for source in &input.sources {
                 let mut found = match input.guess(source, &target, typed) {
@@ -116,7 +117,9 @@ impl Input {
             };
             return columnar::schema(source)?.fields().iter().map(stored).collect();
         }
-        let (typed, table, mut columns) = (typed.clone(), target.clone(), Vec::<(String, Guess)>::new());
+        let typed = typed.clone();
+        let table = target.clone();
+        let mut columns = Vec::<(String, Guess)>::new();
         let guess = move |batch: TextBatch| Ok((batch.kind, infer::guess_columns(&batch, &typed, &table)));
         for found in self.text_batches(source, target, self.effort.task_bytes / 2, guess)?.0 {
             let (kind, found) = found?;

@@ -91,7 +91,8 @@ impl Dialect {
 
     /// The end of the first record that ends past `least`, or `None` if `block` is too short to tell.
     fn cut(self, block: &Block, is_whole: bool, least: usize) -> Result<Option<usize>> {
-        let (bytes, mut at) = (&block.bytes, 0);
+        let bytes = &block.bytes;
+        let mut at = 0;
         loop {
             let early = bytes.get(at..least.min(bytes.len())).and_then(|early| memchr::memchr(b'"', early));
             let from = at.max(least).min(bytes.len());
@@ -124,7 +125,8 @@ impl Dialect {
     }
 
     fn without_spacing(self, bytes: &[u8]) -> Cow<'_, [u8]> {
-        let (mut is_quoted, mut has_just_closed) = (false, false);
+        let mut is_quoted = false;
+        let mut has_just_closed = false;
         let is_kept = |&(at, &byte): &(usize, &u8)| {
             let toggles = byte == b'"' && (is_quoted || has_just_closed || self.opens_cell(bytes, at));
             (is_quoted, has_just_closed) = (is_quoted ^ toggles, is_quoted && toggles);
@@ -145,10 +147,14 @@ impl Dialect {
         mut visit: impl FnMut(u64, &[u8], &[u8], &[Range<usize>]) -> bool,
     ) -> Result<()> {
         let mut reader = ReaderBuilder::new().delimiter(self.delimiter).quoting(self.delimiter != HIVE).build();
-        let (bytes, mut unquoted, mut ends) = (self.without_spacing(&block.bytes), vec![0; 4096], vec![0; 64]);
+        let bytes = self.without_spacing(&block.bytes);
+        let mut unquoted = vec![0; 4096];
+        let mut ends = vec![0; 64];
         // Only a reader's first input may start with a byte order mark, and this block is not the file's start.
         reader.read_record(b"\n", &mut unquoted, &mut ends);
-        let (mut at, mut line, mut cells) = (0, block.first_line, Vec::new());
+        let mut at = 0;
+        let mut line = block.first_line;
+        let mut cells = Vec::new();
         loop {
             while let Some(&byte) = bytes.get(at).filter(|&&byte| is_line_end(byte)) {
                 (at, line) = (at + 1, line + u64::from(byte == block.line_end));
@@ -159,7 +165,8 @@ impl Dialect {
                 at += len;
                 if visit(line, &bytes[start..at], &bytes[start..at], &cells) { continue } else { return Ok(()) }
             }
-            let (mut unquoted_len, mut ends_len) = (0, 0);
+            let mut unquoted_len = 0;
+            let mut ends_len = 0;
             loop {
                 let (outcome, read, written, ended) =
                     reader.read_record(&bytes[at..], &mut unquoted[unquoted_len..], &mut ends[ends_len..]);
@@ -262,19 +269,23 @@ impl Parser {
 
     /// There is always a block, so that a file of no rows still shows its columns.
     pub(super) fn blocks(&self, mut blocks: Blocks) -> impl Iterator<Item = Result<Block>> + use<> {
-        let (least, dialect, empty) = (blocks.block_bytes, self.dialect, blocks.empty());
+        let least = blocks.block_bytes;
+        let dialect = self.dialect;
+        let empty = blocks.empty();
         let mut next = move || blocks.next(least, |block, is_whole| dialect.cut(block, is_whole, least)).transpose();
         [next().unwrap_or(Ok(empty))].into_iter().chain(std::iter::from_fn(next))
     }
 
     pub(super) fn parse(&self, block: &Block) -> Result<TextBatch> {
         block.text()?;
-        let (header, width) = (&self.header, self.header.columns().count());
+        let header = &self.header;
+        let width = self.header.columns().count();
         let rows = (block.count_lines(0..block.bytes.len()) as usize).min(block.bytes.len() / width.max(1)) + 1;
         let mut columns: Vec<_> =
             header.columns().map(|(_, name)| TextColumn::new(name, rows, block.bytes.len() / width)).collect();
-        let (mut lines, mut unreadable, is_all_named) =
-            (Vec::with_capacity(rows), Vec::new(), width == header.names.len());
+        let mut lines = Vec::with_capacity(rows);
+        let mut unreadable = Vec::new();
+        let is_all_named = width == header.names.len();
         self.dialect.for_each_record(block, |line, text, bytes, all| {
             let given = |cell: Range<usize>| {
                 Some(&bytes[cell]).filter(|&cell| cell.len() != self.null.len() || cell != self.null)
@@ -321,7 +332,8 @@ mod tests {
         for _ in 0..2000 {
             // Each of the last four follows a special byte in order, and so may be flagged beside it.
             let record: Vec<u8> = (0..random.usize(..30)).map(|_| b",,a\xAC-#\x0B\x0C"[random.usize(..8)]).collect();
-            let (bytes, mut cells) = ([&record[..], b"\r\n\"......."].concat(), Vec::new());
+            let bytes = [&record[..], b"\r\n\"......."].concat();
+            let mut cells = Vec::new();
             assert_eq!(split_plain(&bytes, b',', &mut cells), Some(record.len()));
             assert!(cells.into_iter().map(|cell| &bytes[cell]).eq(record.split(|&byte| byte == b',')));
         }

@@ -54,7 +54,8 @@ pub(super) fn sample(reader: impl Read) -> io::Result<Vec<u8>> {
 
 /// `known` are texts, such as column names, that the file is likely to hold. `Err` is a guess that is too weak to use.
 pub(super) fn guess(sample: &[u8], known: &[&str]) -> Result<&'static Encoding, &'static Encoding> {
-    let (mut sound, mut broken) = (0, 0);
+    let mut sound = 0;
+    let mut broken = 0;
     for chunk in sample.utf8_chunks() {
         sound += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
         broken += usize::from(!chunk.invalid().is_empty());
@@ -66,7 +67,8 @@ pub(super) fn guess(sample: &[u8], known: &[&str]) -> Result<&'static Encoding, 
     let decoded = |encoding: &'static Encoding| encoding.decode_without_bom_handling_and_without_replacement(sample);
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(sample, true);
-    let (guess, usual) = (detector.guess(None, Utf8Detection::Deny), [GBK, WINDOWS_1251, WINDOWS_1252]);
+    let guess = detector.guess(None, Utf8Detection::Deny);
+    let usual = [GBK, WINDOWS_1251, WINDOWS_1252];
     let holds_known =
         |text: &str| known.iter().any(|name| !name.is_ascii() && text.to_lowercase().contains(&name.to_lowercase()));
     if let Some(proven) =
@@ -103,7 +105,8 @@ impl<R: Read> Read for Transcoder<R> {
         while self.output.fill_buf()?.is_empty()
             && let Some(decoder) = &mut self.decoder
         {
-            let (input, mut text) = (self.input.fill_buf()?, std::mem::take(&mut self.output).into_inner());
+            let input = self.input.fill_buf()?;
+            let mut text = std::mem::take(&mut self.output).into_inner();
             text.resize(3 * input.len() + 16, 0);
             let (outcome, read, written) =
                 decoder.decode_to_utf8_without_replacement(input, &mut text, input.is_empty());

@@ -180,9 +180,11 @@ fn detect(path: &Path, head: &[u8]) -> Format {
 }
 
 pub(super) fn digest(sources: &[Source]) -> Result<String> {
-    let (mut hasher, mut buffer) = (XxHash3_128::new(), vec![0; 256 << 10]);
+    let mut hasher = XxHash3_128::new();
+    let mut buffer = vec![0; 256 << 10];
     for source in sources {
-        let (mut file, mut len) = (source.file()?, 0u64);
+        let mut file = source.file()?;
+        let mut len = 0u64;
         while let read @ 1.. = file.read(&mut buffer).map_err(|cause| source.failed(&cause))? {
             hasher.write(&buffer[..read]);
             len += read as u64;

@@ -52,7 +52,8 @@ impl Header {
         let has_key =
             |cells: &[String]| target.key.iter().all(|key| find_name(cells.iter().map(|cell| &**cell), key).is_some());
         let is_header = |&at: &usize| {
-            let (cells, named) = (&sample[at].1, filled(&sample[at].1));
+            let cells = &sample[at].1;
+            let named = filled(&sample[at].1);
             // Rows of data above it must not pass for a title.
             let is_title = |above: &Record| filled(&above.1) < named && filled(&above.1) <= (named / 2).max(2);
             // With no key to go by, a header with an unnamed column must not pass for one either.
@@ -77,7 +78,8 @@ impl Header {
             |record: &Record| record.1.get(names.len()..).filter(|rest| filled(rest) == 0).map_or(0, <[_]>::len);
         names.resize(names.len() + sample[records..].iter().map(spare).min().unwrap_or(0), String::new());
         let is_key = |name: &&String| target.is_key(name);
-        let (has_key, sure_cells) = (has_key(&names), names.iter().take_while(is_key).count());
+        let has_key = has_key(&names);
+        let sure_cells = names.iter().take_while(is_key).count();
         Some(Self { names, least_cells, is_given: options.names.is_some(), records, has_key, sure_cells })
     }
 

@@ -200,7 +200,8 @@ impl Number {
         if whole > 1 && unsigned.starts_with('0') {
             return None;
         }
-        let (rest, is_long) = (&unsigned[whole..], whole > SAFE_DIGITS);
+        let rest = &unsigned[whole..];
+        let is_long = whole > SAFE_DIGITS;
         let fraction = rest
             .strip_prefix('.')
             .filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()));

@@ -171,7 +171,8 @@ pub(super) fn lines(block: &Block) -> Result<impl Iterator<Item = (&str, u64)>> 
 }
 
 pub(super) fn parse(block: &Block) -> Result<TextBatch> {
-    let (mut columns, mut unreadable) = (Columns::new(Kind::Json), Vec::new());
+    let mut columns = Columns::new(Kind::Json);
+    let mut unreadable = Vec::new();
     for (json, line) in lines(block)? {
         match serde_json::from_str(json) {
             Ok(object) => columns.add(object, line).map_err(|cause| block.fault(line, cause))?,
@@ -197,7 +198,8 @@ pub(super) fn open_array(blocks: &mut Blocks) -> Result<bool> {
 
 /// Blocks of whole items of an array that has been opened.
 pub(super) fn array_blocks(mut blocks: Blocks) -> impl Iterator<Item = Result<Block>> {
-    let (least, mut is_over) = (blocks.block_bytes, false);
+    let least = blocks.block_bytes;
+    let mut is_over = false;
     let cut = move |block: &Block, is_whole: bool| {
         let mut nesting = Nesting::default();
         let ends_item =
@@ -219,8 +221,11 @@ pub(super) fn array_blocks(mut blocks: Blocks) -> impl Iterator<Item = Result<Bl
 }
 
 pub(super) fn parse_items(block: &Block) -> Result<TextBatch> {
-    let (text, mut columns) = (block.text()?, Columns::new(Kind::Json));
-    let (mut rest, mut line, mut counted) = (text.trim_start(), block.first_line, 0);
+    let text = block.text()?;
+    let mut columns = Columns::new(Kind::Json);
+    let mut rest = text.trim_start();
+    let mut line = block.first_line;
+    let mut counted = 0;
     while !matches!(rest, "" | "]") {
         let start = text.len() - rest.len();
         (line, counted) = (line + block.count_lines(counted..start), start);

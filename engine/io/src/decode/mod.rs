@@ -117,8 +117,8 @@ impl Input {
 
     fn of_sources(sources: Vec<Source>, options: &ReadOptions, machine: &Options) -> Self {
         let (threads, task_bytes) = machine.reader_budget();
-        let (effort, source_tables) =
-            (Effort { threads, task_bytes }, events::SourceTables::new(&options.source_tables).into());
+        let effort = Effort { threads, task_bytes };
+        let source_tables = events::SourceTables::new(&options.source_tables).into();
         Self { sources, options: options.clone(), effort, machine: machine.clone(), source_tables }
     }
 
@@ -139,11 +139,15 @@ impl Input {
         target: &Arc<Target>,
         seen_in_json: &Arc<Mutex<HashSet<String>>>,
     ) -> Result<Stream<Rows>> {
-        let (op_column, name) = (self.options.flag_column().map(String::from), source.name.clone());
+        let op_column = self.options.flag_column().map(String::from);
+        let name = source.name.clone();
         if source.format.is_typed() {
-            let (mut next_row, total, machine) = (1, columnar::row_count(source), self.machine.clone());
+            let mut next_row = 1;
+            let total = columnar::row_count(source);
+            let machine = self.machine.clone();
             return Ok(Box::new(columnar::batches(source, self.effort)?.map(move |batch| {
-                let (batch, first_row) = (batch?, next_row);
+                let batch = batch?;
+                let first_row = next_row;
                 next_row += batch.num_rows() as u64;
                 machine.report_progress("reading", first_row, total.unwrap_or(u64::MAX))?;
                 let location = |row: usize| format!("{name}, row {}", first_row + row as u64);
@@ -151,7 +155,8 @@ impl Input {
                     .at_rows(name.clone(), first_row))
             })));
         }
-        let (table, seen) = (target.clone(), seen_in_json.clone());
+        let table = target.clone();
+        let seen = seen_in_json.clone();
         let batches = self.text_batches(source, target, self.effort.task_bytes / 2, move |mut batch| {
             if batch.kind != Kind::Delimited {
                 let given = batch.align(&table, op_column.as_deref())?;
@@ -166,8 +171,11 @@ impl Input {
 
     /// The rows of all the files.
     pub(crate) fn rows(&self, target: Target) -> impl Iterator<Item = Result<Rows>> + Send + use<> {
-        let (input, target, seen_in_json) = (self.clone(), Arc::new(target), Arc::new(Mutex::new(HashSet::new())));
-        let (seen, name) = (seen_in_json.clone(), self.describe());
+        let input = self.clone();
+        let target = Arc::new(target);
+        let seen_in_json = Arc::new(Mutex::new(HashSet::new()));
+        let seen = seen_in_json.clone();
+        let name = self.describe();
         let rows = self
             .sources
             .clone()

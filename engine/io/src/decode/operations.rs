@@ -31,7 +31,10 @@ pub(super) fn split_off(
         if is_among(&WRITES) || is_among(&DELETES) {
             return Ok(is_among(&DELETES));
         }
-        let (name, text, deletes, writes) = (quoted(name), quoted(text), DELETES.join(", "), WRITES[1..].join(", "));
+        let name = quoted(name);
+        let text = quoted(text);
+        let deletes = DELETES.join(", ");
+        let writes = WRITES[1..].join(", ");
         let message =
             format_args!("column {name}: {text} neither deletes ({deletes}) nor writes ({writes} or nothing)");
         Err(Error::invalid(message).at(location(row)))

@@ -35,7 +35,9 @@ impl Input {
         block_bytes: usize,
         then: impl Fn(TextBatch) -> Result<T> + Send + Sync + 'static,
     ) -> Result<(Stream<T>, Option<u8>)> {
-        let (options, spellings, threads) = (self.options.clone(), source.spellings.clone(), self.effort.threads);
+        let options = self.options.clone();
+        let spellings = source.spellings.clone();
+        let threads = self.effort.threads;
         let then = move |mut batch: TextBatch| {
             for (name, spelling) in spellings.iter() {
                 let named = batch.columns.iter_mut().filter(|cells| cells.name == *name);
@@ -43,15 +45,19 @@ impl Input {
             }
             then(batch)
         };
-        let (options, target) = (&self.options, target.clone());
+        let options = &self.options;
+        let target = target.clone();
         if source.format == Format::Xlsx {
-            let (sheet, name, null) = (source.sheet(options, &target)?, source.name.clone(), options.null.clone());
+            let sheet = source.sheet(options, &target)?;
+            let name = source.name.clone();
+            let null = options.null.clone();
             let batches = parallel_map((0..sheet.batch_count()).map(Ok), threads, move |number| {
                 then(sheet.batch(number, &name, null.as_deref(), &target)?)
             });
             return Ok((Box::new(batches), None));
         }
-        let (encoding, mut delimiter) = (source.encoding(options, &target)?, None);
+        let encoding = source.encoding(options, &target)?;
+        let mut delimiter = None;
         let mut blocks = Blocks::new(source, source.text(encoding, &self.machine)?, block_bytes)?;
         let mut notices: Vec<String> =
             source.compression.iter().map(|kind| format!("{kind:?}").to_lowercase()).collect();
@@ -90,16 +96,19 @@ impl Input {
 
     /// The same files, with their spellings decided, or `None` if they are all plain as far as was looked.
     pub(crate) fn surveyed(&self, target: &Target, doubt: Doubt) -> Result<Option<Self>> {
-        let (mut surveyed, target) = (self.clone(), Arc::new(target.clone()));
+        let mut surveyed = self.clone();
+        let target = Arc::new(target.clone());
         for source in surveyed.sources.iter_mut().filter(|source| source.format.has_spellings()) {
-            let (options, known) = (self.options.clone(), target.clone());
+            let options = self.options.clone();
+            let known = target.clone();
             source.spellings = Arc::default();
             let (parts, delimiter) = self.text_batches(source, &target, SURVEY_BLOCK_BYTES, move |batch| {
                 Ok(Survey::of(&batch, &known, &options))
             })?;
             let is_foreign =
                 delimiter == Some(b';') || self.options.date_format.is_some() || self.options.decimal_comma.is_some();
-            let (mut survey, mut parts) = (Survey::default(), parts.fuse());
+            let mut survey = Survey::default();
+            let mut parts = parts.fuse();
             let is_done = |survey: &Survey| match doubt {
                 Doubt::IfForeign => !is_foreign,
                 Doubt::Columns(names) => !is_foreign && names.iter().all(|name| survey.has_given_up(name)),

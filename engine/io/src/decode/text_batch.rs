@@ -45,7 +45,8 @@ impl TextColumn {
     pub(super) fn new(name: &str, rows: usize, bytes: usize) -> Self {
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
-        let (strings, missing) = (BooleanBufferBuilder::new(0), BooleanBufferBuilder::new(0));
+        let strings = BooleanBufferBuilder::new(0);
+        let missing = BooleanBufferBuilder::new(0);
         Self {
             name: name.to_owned(),
             bytes: Vec::with_capacity(bytes),
@@ -144,9 +145,10 @@ impl TextBatch {
     /// Gives a batch of JSON each column of the table, under the table's name for it, since a field that these rows
     /// lack may be in others. Returns the ones that they have.
     pub(super) fn align(&mut self, table: &Target, op_column: Option<&str>) -> Result<Vec<String>> {
-        let (rows, op_index) =
-            (self.lines.len(), op_column.and_then(|op| find_name(self.columns.iter().map(|c| &*c.name), op)));
-        let (mut aligned, mut given) = (Vec::<Cells>::new(), Vec::new());
+        let rows = self.lines.len();
+        let op_index = op_column.and_then(|op| find_name(self.columns.iter().map(|c| &*c.name), op));
+        let mut aligned = Vec::<Cells>::new();
+        let mut given = Vec::new();
         for (index, mut cells) in std::mem::take(&mut self.columns).into_iter().enumerate() {
             if let Some((name, _)) = table.column(&cells.name).filter(|_| Some(index) != op_index) {
                 cells.name.clone_from(name);
@@ -160,8 +162,8 @@ impl TextBatch {
         for name in table.columns.iter().map(|(name, _)| name.as_str()).chain(op_column.filter(|_| op_index.is_none()))
         {
             if aligned.iter().all(|cells| cells.name != name) {
-                let (strings, missing) =
-                    (BooleanBuffer::new_unset(rows), BooleanBuffer::collect_bool(rows, |_| self.kind == Kind::Json));
+                let strings = BooleanBuffer::new_unset(rows);
+                let missing = BooleanBuffer::collect_bool(rows, |_| self.kind == Kind::Json);
                 aligned.push(Cells {
                     name: name.to_owned(),
                     texts: StringArray::new_null(rows),

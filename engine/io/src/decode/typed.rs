@@ -62,7 +62,8 @@ impl TypedFile {
 
     /// Its rows, from the start.
     pub fn rows(&self) -> Batches {
-        let (rows, schema) = (self.input.rows(self.target.clone()), self.schema());
+        let rows = self.input.rows(self.target.clone());
+        let schema = self.schema();
         Batches::new(
             self.schema(),
             parallel_map(rows, Options::new().reader_budget().0, move |rows| rows.convert(&schema)),

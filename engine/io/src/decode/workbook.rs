@@ -37,7 +37,8 @@ pub(super) struct Sheet {
 
 /// Also gives the row and column, from 0, of the first formula that was saved with no value.
 fn read_grid(workbook: &mut Workbook, name: &str) -> Result<(Grid, Option<(u32, u32)>), calamine::Error> {
-    let (mut rows, mut unsaved_formula) = (BTreeMap::<u64, Vec<_>>::new(), None);
+    let mut rows = BTreeMap::<u64, Vec<_>>::new();
+    let mut unsaved_formula = None;
     let mut add = |(row, column): (u32, u32), value: Arc<Data>| {
         if !matches!(*value, Data::Empty) && !matches!(&*value, Data::String(text) if text.is_empty()) {
             rows.entry(u64::from(row) + 1).or_default().push((column as usize, value));
@@ -75,7 +76,8 @@ fn read_grid(workbook: &mut Workbook, name: &str) -> Result<(Grid, Option<(u32, 
 fn spell_moment(moment: &ExcelDateTime, with_time: bool) -> String {
     let (year, month, day, hour, minute, second, milli) = moment.to_ymd_hms_milli();
     let fraction = if milli == 0 { String::new() } else { format!(".{milli:03}") };
-    let (date, rest) = (format!("{year:04}-{month:02}-{day:02}"), format!("{minute:02}:{second:02}{fraction}"));
+    let date = format!("{year:04}-{month:02}-{day:02}");
+    let rest = format!("{minute:02}:{second:02}{fraction}");
     match moment.as_f64() {
         days if moment.is_duration() && days >= 1.0 => format!("{}:{rest}", days as u64 * 24 + u64::from(hour)),
         0.0..1.0 => format!("{hour:02}:{rest}"),
@@ -216,7 +218,8 @@ impl Sheet {
         let rows = &self.rows[self.batches[number].clone()];
         let header = &self.header;
         let column = |(at, name): (usize, &str)| {
-            let (mut column, ty) = (TextColumn::new(name, rows.len(), 0), target.type_of(name));
+            let mut column = TextColumn::new(name, rows.len(), 0);
+            let ty = target.type_of(name);
             for (_, cells) in rows {
                 let value =
                     cells.get(at).filter(|cell| cell.0 == at).or_else(|| cells.iter().find(|cell| cell.0 == at));

@@ -3,7 +3,8 @@ use serde_json::json;
 
 /// A table's columns, settings and layout, as one JSON object.
 pub fn describe(now: &Snapshot) -> Result<String> {
-    let (schema, storage) = (now.schema(), now.storage()?);
+    let schema = now.schema();
+    let storage = now.storage()?;
     let description = json!({
         "mode": schema.mode().to_string(),
         "key": schema.key(),

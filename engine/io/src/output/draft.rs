@@ -16,7 +16,8 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) fn create(path: &Path) -> Result<Self> {
-        let (existing, failed) = (path.metadata().ok(), |cause: io::Error| Error::io("write", path, &cause));
+        let existing = path.metadata().ok();
+        let failed = |cause: io::Error| Error::io("write", path, &cause);
         // The shell may have opened a standard stream on a file, which is not ours to replace.
         let is_stream =
             ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| path.starts_with(name));

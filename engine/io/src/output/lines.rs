@@ -64,7 +64,9 @@ fn write_row(text: &mut Vec<u8>, cells: usize, delimiter: u8, mut write_cell: im
 }
 
 pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, out: &mut dyn Write) -> Result<()> {
-    let (schema, null, mut header) = (rows.schema(), options.null.clone(), Vec::new());
+    let schema = rows.schema();
+    let null = options.null.clone();
+    let mut header = Vec::new();
     if options.header {
         write_row(&mut header, schema.fields().len(), delimiter, |index, text| {
             let start = text.len();
@@ -78,7 +80,8 @@ pub(super) fn write_delimited(rows: Batches, delimiter: u8, options: &Output, ou
     let is_escaped: Vec<bool> =
         schema.fields().iter().map(|field| options.escapes_formulas && *field.data_type() == DataType::Utf8).collect();
     write_each(rows, options, out, move |batch| {
-        let (printers, mut text) = (printers(batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 12));
+        let printers = printers(batch)?;
+        let mut text = Vec::with_capacity(batch.num_rows() * batch.num_columns() * 12);
         for row in 0..batch.num_rows() {
             write_row(&mut text, printers.len(), delimiter, |index, text| match printers[index].is_null(row) {
                 true => text.extend_from_slice(null.as_bytes()),
@@ -117,7 +120,8 @@ fn json_objects(rows: Batches, before: &'static [u8], after: &'static [u8]) -> i
         fields.push((name, field.metadata().get(JSON_TEXT.0).is_some_and(|extension| extension == JSON_TEXT.1)));
     }
     parallel_map(rows, Options::new().reader_budget().0, move |batch| {
-        let (printers, mut text) = (printers(&batch)?, Vec::with_capacity(batch.num_rows() * batch.num_columns() * 24));
+        let printers = printers(&batch)?;
+        let mut text = Vec::with_capacity(batch.num_rows() * batch.num_columns() * 24);
         for row in 0..batch.num_rows() {
             text.extend_from_slice(before);
             text.push(b'{');

@@ -15,7 +15,8 @@ pub fn commit_rows(
     mut commits: impl Iterator<Item = Result<Commit>> + Send + 'static,
     timezone: &str,
 ) -> Result<Batches> {
-    let (schema, timezone) = (to_batch(&[], timezone)?.schema(), timezone.to_owned());
+    let schema = to_batch(&[], timezone)?.schema();
+    let timezone = timezone.to_owned();
     let batches = std::iter::from_fn(move || match commits.by_ref().take(BATCH_COMMITS).collect::<Result<Vec<_>>>() {
         Ok(some) if some.is_empty() => None,
         some => Some(some.and_then(|some| to_batch(&some, &timezone))),

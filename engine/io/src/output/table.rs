@@ -57,7 +57,8 @@ struct Highlights {
 
 impl Highlights {
     fn new(schema: &Schema, options: &Output) -> Option<Self> {
-        let (table, index) = (options.highlighted.as_ref()?, |name: &str| schema.index_of(name).ok());
+        let table = options.highlighted.as_ref()?;
+        let index = |name: &str| schema.index_of(name).ok();
         Some(Self {
             key: table.key().into_iter().map(index).collect::<Option<_>>()?,
             values: table.columns().filter_map(|(name, _)| index(name)).collect(),
@@ -138,7 +139,8 @@ impl<'a> Layout<'a> {
         let cell = |index: usize| {
             let text =
                 shortened(self.text(row, index), if self.may_cut(index) { self.widths[index] } else { usize::MAX });
-            let (name, padding) = (&self.names[index], " ".repeat(self.widths[index].saturating_sub(text.width())));
+            let name = &self.names[index];
+            let padding = " ".repeat(self.widths[index].saturating_sub(text.width()));
             let text = colour(index).map_or(text.to_string(), |code| format!("\x1B[{code}m{text}\x1B[0m"));
             match () {
                 () if self.is_vertical => format!("{name}{}{GAP}{text}\n", " ".repeat(name_width - name.width())),
@@ -154,7 +156,8 @@ pub(super) fn write(rows: Batches, options: &Output, out: &mut dyn Write) -> Res
     let schema = rows.schema();
     let to_cells = |batch: Result<arrow_array::RecordBatch>| {
         let batch = batch?;
-        let (printers, mut text) = (printers(&batch)?, Vec::new());
+        let printers = printers(&batch)?;
+        let mut text = Vec::new();
         let mut cell = |printer: &Printer, row| {
             text.clear();
             printer.write(row, &mut text);
@@ -166,13 +169,15 @@ pub(super) fn write(rows: Batches, options: &Output, out: &mut dyn Write) -> Res
     };
     let mut rows = flatten(rows.map(to_cells));
     let first = rows.by_ref().take(MEASURED_ROWS).collect::<Result<Vec<_>>>()?;
-    let (layout, highlights) = (Layout::new(&schema, &first, options), Highlights::new(&schema, options));
+    let layout = Layout::new(&schema, &first, options);
+    let highlights = Highlights::new(&schema, options);
     if options.header && !layout.is_vertical {
         for row in [layout.names.clone(), layout.widths.iter().map(|&width| "─".repeat(width)).collect()] {
             put(out, layout.line(&row.into_iter().map(Some).collect(), |_| None).as_bytes())?;
         }
     }
-    let (mut rows, mut before) = (first.into_iter().map(Ok).chain(rows).peekable(), None);
+    let mut rows = first.into_iter().map(Ok).chain(rows).peekable();
+    let mut before = None;
     while let Some(row) = rows.next().transpose()? {
         let around = [before.as_ref(), Some(&row), rows.peek().and_then(|next| next.as_ref().ok())];
         let line = layout.line(&row, |index| highlights.as_ref()?.colour(index, around));

@@ -51,9 +51,11 @@ fn write_cell(
 }
 
 pub(super) fn write(rows: Batches, options: &Output, out: impl Write + Send) -> Result<()> {
-    let (schema, mut workbook) = (rows.schema(), Workbook::new());
-    let (sheet, bold, mut row) =
-        (workbook.add_worksheet_with_constant_memory().map_err(Error::invalid)?, Format::new().set_bold(), 0);
+    let schema = rows.schema();
+    let mut workbook = Workbook::new();
+    let sheet = workbook.add_worksheet_with_constant_memory().map_err(Error::invalid)?;
+    let bold = Format::new().set_bold();
+    let mut row = 0;
     let kinds: Vec<_> =
         schema.fields().iter().map(|field| (field.data_type().clone(), format_of(field.data_type()))).collect();
     for (field, column) in schema.fields().iter().zip(0..) {

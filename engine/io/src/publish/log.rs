@@ -154,7 +154,8 @@ impl Log {
 
     /// Makes the next version, unless another writer has.
     pub(super) fn commit(&self, actions: &[Value]) -> Result<()> {
-        let (path, text) = (self.entry(), actions.iter().map(|action| format!("{action}\n")).collect::<String>());
+        let path = self.entry();
+        let text = actions.iter().map(|action| format!("{action}\n")).collect::<String>();
         let write = || {
             let mut draft = tempfile::Builder::new()
                 .prefix(".lalian-")

@@ -34,7 +34,8 @@ fn date_of(file: &Path) -> Result<String> {
 }
 
 fn dates_in(name: &str) -> Vec<String> {
-    let (bytes, mut dates) = (name.as_bytes(), Vec::new());
+    let bytes = name.as_bytes();
+    let mut dates = Vec::new();
     for start in
         (0..bytes.len()).filter(|&at| bytes[at].is_ascii_digit() && (at == 0 || !bytes[at - 1].is_ascii_digit()))
     {

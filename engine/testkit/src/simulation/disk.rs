@@ -48,7 +48,8 @@ fn overwrite(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
 impl File {
     fn save_at_random(&mut self, random: &mut fastrand::Rng) {
         for (offset, bytes) in std::mem::take(&mut self.unsynced) {
-            let (mut in_folder, old_len) = (random.fork(), self.durable.len());
+            let mut in_folder = random.fork();
+            let old_len = self.durable.len();
             let (start, end) = match in_folder.u8(..5) {
                 0 => continue,
                 1 => (0, in_folder.usize(..=bytes.len())),
@@ -342,7 +343,8 @@ impl FollowedFile for OpenFile {
 impl WritableFile for OpenFile {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.disk.machine().call(|machine, fails| {
-            let (offset, room) = (offset as usize, machine.capacity.saturating_sub(machine.used_bytes()));
+            let offset = offset as usize;
+            let room = machine.capacity.saturating_sub(machine.used_bytes());
             let file = Arc::make_mut(&mut machine.files[self.number]);
             let fitting = bytes.len().min(file.cached.len().saturating_add(room).saturating_sub(offset));
             let written = &bytes[..if fails { [0, fitting / 2, fitting][machine.random.usize(..3)] } else { fitting }];
@@ -357,7 +359,8 @@ impl WritableFile for OpenFile {
     fn sync(&self) -> io::Result<()> {
         let site = Location::caller();
         self.disk.machine().call(|machine, fails| {
-            let (does_sync, file) = (machine.does_sync(site), Arc::make_mut(&mut machine.files[self.number]));
+            let does_sync = machine.does_sync(site);
+            let file = Arc::make_mut(&mut machine.files[self.number]);
             if fails {
                 file.save_at_random(&mut machine.random);
             } else if does_sync {

@@ -100,8 +100,10 @@ impl Model {
 
     /// Runs a step on the table, and on the model whether or not the table fails. Also gives the text that it erases.
     pub fn run(&mut self, table: &Table, (kind, seed): Step) -> (Result<()>, Option<String>) {
-        let (mut random, version) = (fastrand::Rng::with_seed(seed), self.oracle.version() + 1);
-        let (at, untimed) = (version as i64 * SECOND, WriteOptions::new().label(version.to_string()));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let version = self.oracle.version() + 1;
+        let at = version as i64 * SECOND;
+        let untimed = WriteOptions::new().label(version.to_string());
         let time = |micros: i64| UNIX_EPOCH + Duration::from_micros(micros as u64);
         let timed = untimed.clone().at(time(at)).allow_missing(true).max_delete_percent(100.0);
         let count = if matches!(kind, Kind::SmallUpsert | Kind::Delete | Kind::Purge) { 2 } else { KEYS };
@@ -114,7 +116,8 @@ impl Model {
         let given: State = numbers.into_iter().map(|number| (key(number), row())).collect();
         let lines = given.iter().map(|(key, row)| format!(" {},{},{},{}", key.0, key.1, row["v"], row["s"]));
         let batch = Rows::new(rows(&format!("code,n,v,s{}", lines.collect::<String>())));
-        let (first, has_sequence) = (given.keys().next().unwrap().clone(), self.oracle.has_sequence);
+        let first = given.keys().next().unwrap().clone();
+        let has_sequence = self.oracle.has_sequence;
         let outcome = match kind {
             Kind::Flush => return (table.flush(), None),
             Kind::MakeDurable => return (table.persist(), None),
@@ -125,7 +128,8 @@ impl Model {
                 table.sync([batch], &timed)
             }
             Kind::SmallUpsert | Kind::LargeUpsert | Kind::Sync | Kind::Delete => {
-                let (is_delete, len) = (kind == Kind::Delete, given.len());
+                let is_delete = kind == Kind::Delete;
+                let len = given.len();
                 let input = |(key, row): (Key, Row)| {
                     let position = has_sequence.then(|| row["s"].parse().unwrap());
                     Input { key, row, unsent: BTreeSet::new(), is_delete, position }
@@ -172,7 +176,8 @@ pub fn backup_path(seed: u64) -> String {
 }
 
 pub fn describe(now: &Snapshot) -> Result<String> {
-    let (schema, mut rows) = (now.schema(), Vec::new());
+    let schema = now.schema();
+    let mut rows = Vec::new();
     let width = schema.columns().len();
     for (batches, shown) in
         [(now.scan(&ScanOptions::new())?, &[0, 2][..]), (now.history(&HistoryOptions::new())?, &[0, 2, width + 2])]

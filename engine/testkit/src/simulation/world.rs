@@ -62,7 +62,8 @@ pub fn look(machine: &Machine, path: &str, verifies: bool) -> Result<Option<Stri
 
 impl World {
     pub fn new(seed: u64, mode: Mode, has_sequence: bool) -> Self {
-        let (machine, empty) = (Machine::new(seed), Model::new(mode, has_sequence));
+        let machine = Machine::new(seed);
+        let empty = Model::new(mode, has_sequence);
         Self { machine, empty, states: vec![None], backups: Vec::new(), erased: None, has_stranger: false }
     }
 
@@ -131,7 +132,8 @@ impl World {
         self.states.push(Some(self.empty.clone()));
         if is_first_refused {
             // It gets as far as a spill file, which must not pass for the remains of a table.
-            let (table, given) = (options.create_on_write(TABLE, &self.empty.spec())?, rows("code,n,v,s a,1,v,1"));
+            let table = options.create_on_write(TABLE, &self.empty.spec())?;
+            let given = rows("code,n,v,s a,1,v,1");
             let input = std::iter::repeat_n(given, 30).chain([rows("code,n,v,s a,x,v,1")]);
             assert!(table.upsert(input, &Default::default()).is_err());
             table.close()?;

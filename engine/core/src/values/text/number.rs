@@ -12,7 +12,8 @@ pub(super) fn parse_scaled(text: &str, scale: u8) -> Option<i128> {
         return None;
     }
     let point = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
-    let (mut value, mut digits_read) = (0i128, 0);
+    let mut value = 0i128;
+    let mut digits_read = 0;
     for digit in whole.bytes().chain(fraction.bytes()) {
         match digit {
             b'0'..=b'9' if digits_read < point => value = value.checked_mul(10)?.checked_add((digit - b'0').into())?,

@@ -117,7 +117,8 @@ impl<'a> Reader<'a> {
 }
 
 fn parse_json<'a>(values: impl Iterator<Item = Option<&'a RawValue>>, ty: &ColumnType, zone: &Zone) -> Result<Parsed> {
-    let (mut texts, mut bad_strings) = (StringBuilder::new(), Vec::new());
+    let mut texts = StringBuilder::new();
+    let mut bad_strings = Vec::new();
     for (row, value) in values.enumerate() {
         texts.append_option(value.map(RawValue::get).filter(|&json| json != "null").map(|json| {
             match json.starts_with('"') {

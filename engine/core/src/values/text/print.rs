@@ -126,7 +126,8 @@ fn floats<T: ArrowPrimitiveType<Native: ryu::Float>>(column: &dyn Array) -> (Wri
 
 fn lists(column: &dyn Array) -> Result<Write<'_>> {
     let lists = column.as_list::<i32>();
-    let (items, offsets) = (Printer::new(lists.values())?, lists.value_offsets());
+    let items = Printer::new(lists.values())?;
+    let offsets = lists.value_offsets();
     Ok(Box::new(move |row, out| {
         out.push(b'[');
         for item in offsets[row]..offsets[row + 1] {
@@ -152,7 +153,9 @@ fn structs(column: &dyn Array) -> Result<Write<'_>> {
 }
 
 pub(crate) fn print_all(column: &dyn Array) -> Result<StringArray> {
-    let (printer, mut text, mut offsets) = (Printer::new(column)?, Vec::new(), vec![0]);
+    let printer = Printer::new(column)?;
+    let mut text = Vec::new();
+    let mut offsets = vec![0];
     for row in 0..column.len() {
         printer.write(row, &mut text);
         offsets.push(i32::try_from(text.len()).map_err(|_| Error::invalid("a batch prints as over 2 GiB of text"))?);

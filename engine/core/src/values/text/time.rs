@@ -111,7 +111,8 @@ fn write_offset(seconds: i64, out: &mut Vec<u8>) {
     if seconds == 0 {
         return out.push(b'Z');
     }
-    let (sign, seconds) = (if seconds < 0 { b'-' } else { b'+' }, seconds.abs());
+    let sign = if seconds < 0 { b'-' } else { b'+' };
+    let seconds = seconds.abs();
     write_digits::<2>(Some(sign), seconds / 3600, out);
     write_digits::<2>(Some(b':'), seconds / 60 % 60, out);
     if seconds % 60 != 0 {
@@ -121,8 +122,8 @@ fn write_offset(seconds: i64, out: &mut Vec<u8>) {
 
 pub(super) fn write_date(days: i64, out: &mut Vec<u8>) {
     // Years are counted from March, which puts the leap day last.
-    let (cycle, day_of_cycle) =
-        ((days + DAYS_TO_EPOCH).div_euclid(DAYS_PER_CYCLE), (days + DAYS_TO_EPOCH).rem_euclid(DAYS_PER_CYCLE));
+    let cycle = (days + DAYS_TO_EPOCH).div_euclid(DAYS_PER_CYCLE);
+    let day_of_cycle = (days + DAYS_TO_EPOCH).rem_euclid(DAYS_PER_CYCLE);
     let year_of_cycle = (day_of_cycle - day_of_cycle / 1460 + day_of_cycle / 36_524 - day_of_cycle / 146_096) / 365;
     let day_of_year = day_of_cycle - (365 * year_of_cycle + year_of_cycle / 4 - year_of_cycle / 100);
     let months_from_march = (5 * day_of_year + 2) / 153;
@@ -202,7 +203,8 @@ fn take_date(rest: &mut &[u8]) -> Option<i64> {
         _ => return None,
     };
     let year = year - i64::from(month <= 2);
-    let (cycle, year_of_cycle) = (year.div_euclid(400), year.rem_euclid(400));
+    let cycle = year.div_euclid(400);
+    let year_of_cycle = year.rem_euclid(400);
     let day_of_year = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
     let day_of_cycle = year_of_cycle * 365 + year_of_cycle / 4 - year_of_cycle / 100 + day_of_year;
     (1..=last_day).contains(&day).then_some(cycle * DAYS_PER_CYCLE + day_of_cycle - DAYS_TO_EPOCH)
@@ -211,7 +213,8 @@ fn take_date(rest: &mut &[u8]) -> Option<i64> {
 fn take_time(rest: &mut &[u8]) -> Option<i64> {
     let hour = take_digits(rest, 2)?;
     let minute = take_byte(rest, b":").and_then(|_| take_digits(rest, 2))?;
-    let (mut second, mut micros) = (0, 0);
+    let mut second = 0;
+    let mut micros = 0;
     if take_byte(rest, b":").is_some() {
         second = take_digits(rest, 2)?;
         if take_byte(rest, b".").is_some() {

@@ -71,7 +71,8 @@ impl Importer {
 
     fn positions(&self, rows: &Rows, column: usize, is_start: bool) -> Result<Int64Array> {
         let ty = if self.schema.has_integer_positions() { ColumnType::Int64 } else { ColumnType::TimestampTz };
-        let (given, name) = (rows.batch.column(column), quoted(rows.batch.schema_ref().field(column).name()));
+        let given = rows.batch.column(column);
+        let name = quoted(rows.batch.schema_ref().field(column).name());
         let refuse = |row, kind, cause: String| {
             Err(Error::new(kind, format_args!("{}: column {name}: {cause}", rows.origin().location(rows.number(row)))))
         };
@@ -122,11 +123,12 @@ impl Importer {
         let (Some(start_of), width) = (chunk.positions(), self.schema.width()) else {
             return Err(Error::internal("an import has no starts"));
         };
-        let (mut steps, show) = (Vec::<Step>::new(), |position| self.schema.show_position(position));
+        let mut steps = Vec::<Step>::new();
+        let show = |position| self.schema.show_position(position);
         for key in starts.windows(2) {
             let refuse = |row: usize, fault: String| {
-                let (column_index, key) =
-                    (origins.describe(chunk.location(row)), self.schema.show_key(chunk.keys().value(row)));
+                let column_index = origins.describe(chunk.location(row));
+                let key = self.schema.show_key(chunk.keys().value(row));
                 Err(Error::invalid(format_args!(
                     "{column_index}: the interval of the key {key} from {} {fault}",
                     show(start_of(row))
@@ -134,8 +136,8 @@ impl Importer {
             };
             // An interval that ends where it starts was never in force.
             let is_in_force = |&row: &usize| self.options.end_inclusive || chunk.end(row) != Some(start_of(row));
-            let (mut rows, mut follows_a_row) =
-                ((key[0] as usize..key[1] as usize).filter(is_in_force).peekable(), false);
+            let mut rows = (key[0] as usize..key[1] as usize).filter(is_in_force).peekable();
+            let mut follows_a_row = false;
             while let Some(row) = rows.next() {
                 let next = rows.peek().map(|&next| (next, start_of(next)));
                 let end = match chunk.end(row) {

@@ -49,8 +49,8 @@ pub(super) fn read<'a>(text: &'a str, target: &Target, tables: &SourceTables) ->
     };
     tables.check(message.table.as_deref())?;
     let decode = |row| image(row, |name, value| cell(value, target.type_of(name)));
-    let (mut olds, source_micros) =
-        (message.old.into_iter().flatten(), message.es.and_then(|millis| millis.checked_mul(1000)));
+    let mut olds = message.old.into_iter().flatten();
+    let source_micros = message.es.and_then(|millis| millis.checked_mul(1000));
     let change = |row| {
         let old = olds.next().flatten().filter(|_| !is_delete).map(decode).transpose()?.unwrap_or_default();
         Ok(Change { row: decode(row)?, old, is_delete, source_micros })

@@ -119,7 +119,8 @@ pub(super) fn read<'a>(
 }
 
 fn cell<'a>(value: &'a RawValue, field: Option<&Field>, stored: Option<&ColumnType>) -> Read<Cell<'a>> {
-    let (cell, declared) = (Cell::of(value)?, field.and_then(Field::column_type));
+    let cell = Cell::of(value)?;
+    let declared = field.and_then(Field::column_type);
     let decoded = match cell.text.as_deref() {
         None => None,
         Some(text) if UNAVAILABLE.contains(&text) => return Ok(Cell { is_unsent: true, declared, ..Cell::default() }),

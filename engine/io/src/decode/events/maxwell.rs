@@ -41,9 +41,7 @@ pub(super) fn read<'a>(text: &'a str, target: &Target, tables: &SourceTables) ->
     };
     tables.check(event.table.as_deref())?;
     let decode = |row| image(row, |name, value| cell(value, target.type_of(name)));
-    let (row, old) = (
-        decode(event.data.ok_or("the event has no \"data\"")?)?,
-        event.old.map(decode).transpose()?.unwrap_or_default(),
-    );
+    let row = decode(event.data.ok_or("the event has no \"data\"")?)?;
+    let old = event.old.map(decode).transpose()?.unwrap_or_default();
     Ok(vec![Change { row, old, is_delete, source_micros: event.ts.and_then(|seconds| seconds.checked_mul(1_000_000)) }])
 }

@@ -109,7 +109,8 @@ fn refuse_emptying<T>(what: &str) -> Read<T> {
 }
 
 pub(super) fn parse(block: &Block, format: Format, target: &Target, tables: &SourceTables) -> Result<TextBatch> {
-    let (mut columns, mut schemas) = (Columns::new(Kind::Events), debezium::Schemas::default());
+    let mut columns = Columns::new(Kind::Events);
+    let mut schemas = debezium::Schemas::default();
     for (text, line) in json::lines(block)? {
         let changes = match format {
             // A tombstone, which tells Kafka to forget a key that the event before it deleted.

@@ -60,7 +60,8 @@ pub(super) fn hex(bytes: impl IntoIterator<Item = u8>) -> String {
 
 /// The base64 of a big-endian two's complement integer, which is the number times `10^scale`.
 pub(super) fn decimal(text: &str, scale: i32) -> Read<String> {
-    let (bytes, too_long) = (base64(text)?, || format!("the decimal {} is empty, or has over 38 digits", quoted(text)));
+    let bytes = base64(text)?;
+    let too_long = || format!("the decimal {} is empty, or has over 38 digits", quoted(text));
     let sign =
         bytes.first().filter(|_| bytes.len() <= 16).map(|&first| -i128::from(first >= 0x80)).ok_or_else(too_long)?;
     let unscaled = bytes.iter().fold(sign, |value, &byte| value << 8 | i128::from(byte));

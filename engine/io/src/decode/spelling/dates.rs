@@ -50,8 +50,8 @@ fn small(digits: &str) -> Option<usize> {
 pub(super) fn read_time(text: &str) -> Option<String> {
     let mut rest = text;
     let hour = small(take_while(&mut rest, |c| c.is_ascii_digit()))?;
-    let (clock, rest) =
-        (take_while(&mut rest, |c| c.is_ascii_digit() || ":.,".contains(c)).replace(',', "."), rest.trim_start());
+    let clock = take_while(&mut rest, |c| c.is_ascii_digit() || ":.,".contains(c)).replace(',', ".");
+    let rest = rest.trim_start();
     let (hour, zone) = match rest.split_at_checked(2).map(|(half, zone)| (half.to_ascii_lowercase(), zone)) {
         Some((half, zone)) if (1..=12).contains(&hour) && (half == "am" || half == "pm") => {
             (hour % 12 + if half == "pm" { 12 } else { 0 }, zone)
@@ -81,7 +81,8 @@ pub(super) fn read(text: &str, day_first: bool) -> Option<String> {
         return with_time(format!("{}-{}-{}", &run[..4], &run[4..6], &run[6..]), rest);
     }
     let mut next = || Some((take_while(&mut rest, |c| " ,./-年月".contains(c)), take_part(&mut rest)?));
-    let ((gap, second), (next_gap, third)) = (next()?, next()?);
+    let (gap, second) = next()?;
+    let (next_gap, third) = next()?;
     let is_regular = gap == next_gap && matches!(gap, "/" | "-" | "." | ". ");
     let (year, month, day) = match (first, second, third) {
         (Digits(year), Digits(month), Digits(day))
@@ -104,7 +105,8 @@ pub(super) fn read(text: &str, day_first: bool) -> Option<String> {
 /// The plain spelling of `text`, which is spelled as `format` says, with any time of day after that.
 pub(super) fn read_as(text: &str, format: &str) -> Option<String> {
     let (parts, len) = BrokenDownTime::parse_prefix(format, text).ok()?;
-    let (date, rest) = (parts.to_date().ok()?.to_string(), text.get(len..)?);
+    let date = parts.to_date().ok()?.to_string();
+    let rest = text.get(len..)?;
     if parts.hour().is_none() {
         return with_time(date, rest);
     }

@@ -61,12 +61,14 @@ impl Spelling {
 
     /// Gives the cells their plain spelling. Returns the rows that read only in the other way, and why.
     pub(super) fn apply(self, cells: &mut Cells, options: &ReadOptions) -> Vec<(usize, String, String)> {
-        let (mut faults, other) = (Vec::new(), Self { is_second_reading: !self.is_second_reading, ..self });
+        let mut faults = Vec::new();
+        let other = Self { is_second_reading: !self.is_second_reading, ..self };
         let plain = |(row, text): (usize, Option<&str>)| {
             let (text, trimmed) = text.map(|text| (text, text.trim())).filter(|(_, trimmed)| !trimmed.is_empty())?;
             let read = if cells.is_typed(row) { Some(text.into()) } else { self.read(trimmed, options) };
             if read.is_none() && (other.read(trimmed, options).is_some() || self.family == Family::Formatted) {
-                let (name, value) = (quoted(&cells.name), quoted(text));
+                let name = quoted(&cells.name);
+                let value = quoted(text);
                 faults.push((
                     row,
                     format!("column {name}: {value} is unlike its other {}", self.describe()),
@@ -105,7 +107,8 @@ impl Tally {
     fn of(family: Family, cells: &Cells, batch: &TextBatch, is_known: bool, options: &ReadOptions) -> Self {
         let mut tally = Self::default();
         for (row, text) in cells.texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?))) {
-            let (trimmed, example) = (text.trim(), || (batch.lines[row], text.to_owned()));
+            let trimmed = text.trim();
+            let example = || (batch.lines[row], text.to_owned());
             let may_be_text = match family {
                 Family::Numbers => {
                     numbers::may_be_a_label(trimmed) || (batch.kind == Kind::Json && !cells.is_typed(row))
@@ -172,7 +175,8 @@ impl Candidate {
 
     /// The cell that makes a column text, where people would take it for numbers or dates.
     fn spoiler(&self) -> Option<&Example> {
-        let (tally, is_number) = (&self.tally, self.family == Family::Numbers);
+        let tally = &self.tally;
+        let is_number = self.family == Family::Numbers;
         let are_few = tally.strays.len() <= MOST_STRAYS && tally.readable > tally.strays.len() as u64;
         let have_units = is_number && tally.strays.iter().all(|stray| numbers::has_unit(&stray.1));
         let in_key = tally.fraction.as_ref().filter(|_| self.is_key && is_number && tally.strays.is_empty());
@@ -241,9 +245,10 @@ impl Survey {
         let only = |proofs: [u64; 2]| (proofs.contains(&0) && proofs != [0, 0]).then_some(proofs[1] > 0);
         let kin = self.0.iter().filter(|other| other.family == candidate.family && other.is_plausible());
         let of_file = kin.fold([0, 0], |sum, other| [0, 1].map(|at| sum[at] + other.tally.proofs[at]));
-        let (proofs, is_number) = (candidate.tally.proofs, candidate.family == Family::Numbers);
-        let ((line, text), given) =
-            (candidate.tally.open.clone().unwrap_or_default(), options.decimal_comma.filter(|_| is_number));
+        let proofs = candidate.tally.proofs;
+        let is_number = candidate.family == Family::Numbers;
+        let (line, text) = candidate.tally.open.clone().unwrap_or_default();
+        let given = options.decimal_comma.filter(|_| is_number);
         // Where cells are not parted by semicolons, a point is a point. Between commas an integer's comma is no fraction.
         let is_usual = is_number
             && match text.contains(',') {
@@ -295,9 +300,11 @@ impl Survey {
         delimiter: Option<u8>,
         options: &ReadOptions,
     ) -> Result<Vec<(String, Spelling)>> {
-        let (mut spellings, mut settled) = (Vec::new(), None);
+        let mut spellings = Vec::new();
+        let mut settled = None;
         for candidate in &self.0 {
-            let (name, tally) = (quoted(&candidate.name), &candidate.tally);
+            let name = quoted(&candidate.name);
+            let tally = &candidate.tally;
             if settled == Some(&candidate.name) {
                 continue;
             }

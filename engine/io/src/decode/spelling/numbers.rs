@@ -40,7 +40,8 @@ pub(super) fn read(text: &str, mark: char) -> Option<Cow<'_, str>> {
     let is_sound = groups.iter().chain(&fraction).all(|part| digits(part))
         && numeral.contains(|c: char| c.is_ascii_digit())
         && (exponent.is_empty() || exponent[1..].parse::<i16>().is_ok());
-    let (sign, point) = (if negative.is_some() { "-" } else { "" }, if fraction.is_some() { "." } else { "" });
+    let sign = if negative.is_some() { "-" } else { "" };
+    let point = if fraction.is_some() { "." } else { "" };
     (is_grouped && is_sound)
         .then(|| [sign, &groups.concat(), point, fraction.unwrap_or_default(), exponent].concat().into())
 }
