@@ -105,7 +105,9 @@ def test_sharded_history_equals_a_single_tables(spark, tmp_path):
     with pytest.raises(lalian.errors.TooManyDeletesError, match="delete 318 of 320"):
         lalian.spark.sync(frame(spark, snapshot(7, [20, 21])), path, at="2024-01-06", label="2024-01-06")
     load("sync", snapshot(7, [20]), "2024-01-06", max_delete=100)
-    assert lalian.spark.sync(frame(spark, []), path, label="2024-01-06").skipped
+    assert lalian.spark.sync(frame(spark, snapshot(7, [20])), path, label="2024-01-06").skipped
+    with pytest.raises(lalian.errors.OutOfOrderError, match="did other work"):
+        lalian.spark.sync(frame(spark, []), path, label="2024-01-06")
 
     with pytest.raises(TypeError, match="dry_run"):
         lalian.spark.upsert(frame(spark, []), path, dry_run=True)
