@@ -201,7 +201,9 @@ impl Customers {
         let churn = self.all.len() / 1000;
         let touched = self.choose(changed + churn, Skew::Uniform);
         self.update(&touched[..changed]);
-        touched[changed..].iter().for_each(|&index| self.all[index].is_deleted = true);
+        for &index in touched[changed..].iter() {
+            self.all[index].is_deleted = true;
+        }
         self.insert(churn);
         self.present().collect()
     }

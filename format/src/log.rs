@@ -92,7 +92,8 @@ pub fn decode(path: &Path, log: LogId, mut offset: u64, mut bytes: &[u8], sealed
         if envelope::check_preamble(path, LOG_MAGIC, bytes)? != log.format {
             return Err(Error::damaged(path, "it has another format version than the manifest"));
         }
-        (offset, bytes) = (FIRST_OFFSET, &bytes[PREAMBLE_BYTES..]);
+        offset = FIRST_OFFSET;
+        bytes = &bytes[PREAMBLE_BYTES..];
     }
     let mut records = Vec::new();
     while let Some(frame) = frame_at(log, offset, bytes)
@@ -100,7 +101,8 @@ pub fn decode(path: &Path, log: LogId, mut offset: u64, mut bytes: &[u8], sealed
         && crc32fast::hash(payload) == frame.payload_checksum
     {
         records.push(decode_record(log.format, payload).map_err(|error| Error::damaged(path, error))?);
-        (offset, bytes) = (offset + (FRAME_BYTES + payload.len()) as u64, rest);
+        offset += (FRAME_BYTES + payload.len()) as u64;
+        bytes = rest;
     }
     let torn = bytes.chunks(4096).any(|chunk| chunk.iter().fold(0, |seen, byte| seen | byte) != 0);
     let vouches = |skip: usize| frame_at(log, offset + skip as u64, &bytes[skip..]).is_some_and(|f| f.synced > offset);

@@ -62,7 +62,9 @@ impl NewMarks {
             [end] => self.rows.range(rows).for_each(|row| visit(row, *end)),
             ends if self.rows.range(rows.clone()).next().is_some() => {
                 let skipped = self.rows.range_cardinality(..rows.start) as usize;
-                self.rows.range(rows).zip(ends.iter().skip(skipped)).for_each(|(row, end)| visit(row, *end));
+                for (row, end) in self.rows.range(rows).zip(ends.iter().skip(skipped)) {
+                    visit(row, *end);
+                }
             }
             _ => {}
         }
@@ -212,7 +214,9 @@ impl Marks {
     /// Calls `visit` with each marked row of `rows` and its end, in no order.
     pub fn for_each(&self, rows: Range<RowId>, mut visit: impl FnMut(RowId, Version)) -> Result<()> {
         self.for_each_checkpointed(rows.clone(), &mut visit)?;
-        self.logged.iter().for_each(|new| new.for_each(rows.clone(), &mut visit));
+        for new in self.logged.iter() {
+            new.for_each(rows.clone(), &mut visit);
+        }
         Ok(())
     }
 
@@ -227,7 +231,9 @@ impl Marks {
         let first = if count == 0 { return Ok(()) } else { union.range_cardinality(..rows.start) as usize };
         let mut marked = union.range(rows);
         checkpointed.entry.ends.for_each(&checkpointed.file, first..first + count, |_, end| {
-            marked.next().into_iter().for_each(|row| visit(row, Version(end as u64)));
+            if let Some(row) = marked.next() {
+                visit(row, Version(end as u64));
+            }
         })
     }
 }

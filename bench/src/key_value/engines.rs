@@ -46,7 +46,9 @@ impl Engine for Lalian {
 
     fn load(&mut self, entries: &[(Key, Value)]) -> Result<()> {
         let mut batch = lalian::store::Batch::new();
-        entries.iter().for_each(|(key, value)| _ = batch.put(key, value));
+        for (key, value) in entries.iter() {
+            _ = batch.put(key, value);
+        }
         Ok(self.0.write(&batch, &lalian::WriteOptions::new()).map(drop)?)
     }
 
@@ -85,7 +87,9 @@ impl Engine for Fjall {
 
     fn load(&mut self, entries: &[(Key, Value)]) -> Result<()> {
         let mut batch = self.db.batch().durability(Some(fjall::PersistMode::SyncData));
-        entries.iter().for_each(|(key, value)| batch.insert(&self.keyspace, &key[..], &value[..]));
+        for (key, value) in entries.iter() {
+            batch.insert(&self.keyspace, &key[..], &value[..]);
+        }
         Ok(batch.commit()?)
     }
 

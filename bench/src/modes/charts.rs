@@ -38,11 +38,10 @@ pub(super) fn draw(sweep: &Sweep, path: &Path) -> Result<()> {
         let values = || sweep.points.iter().flat_map(|point| &point.trials).map(|trial| trial.figures[metric]);
         let least = values().fold(f64::MAX, f64::min).max(1e-4);
         let most = values().fold(1e-3, f64::max);
-        match most / least > WIDEST_LINEAR_RATIO {
-            true => {
-                panel(area, sweep, metric, &format!("{metric} (log scale)"), (least / 1.5..most * 1.5).log_scale())?
-            }
-            false => panel(area, sweep, metric, metric, 0.0..most * 1.1)?,
+        if most / least > WIDEST_LINEAR_RATIO {
+            panel(area, sweep, metric, &format!("{metric} (log scale)"), (least / 1.5..most * 1.5).log_scale())?
+        } else {
+            panel(area, sweep, metric, metric, 0.0..most * 1.1)?
         }
     }
     Ok(root.present()?)

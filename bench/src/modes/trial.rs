@@ -166,7 +166,9 @@ struct Hashing(DefaultHasher);
 impl std::io::Write for Hashing {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         // Line by line, since where the writes part differs from mode to mode.
-        bytes.split_inclusive(|&byte| byte == b'\n').for_each(|line| self.0.write(line));
+        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.0.write(line);
+        }
         Ok(bytes.len())
     }
 

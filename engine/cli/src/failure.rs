@@ -24,7 +24,9 @@ impl Failure {
         match self {
             Self::Refused(error) => {
                 tell(format_args!("error: {error}"));
-                hints(error, command, name).into_iter().for_each(|hint| tell(format_args!("hint: {hint}")));
+                for hint in hints(error, command, name) {
+                    tell(format_args!("hint: {hint}"));
+                }
                 1
             }
             Self::Usage(message) => {

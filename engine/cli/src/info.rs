@@ -40,13 +40,18 @@ pub(crate) fn info(args: &InfoArgs) -> Result<(), Failure> {
             },
         ),
     ];
-    facts.iter().for_each(|(name, value)| say(format_args!("{name:<12}{value}")));
+    for (name, value) in facts.iter() {
+        say(format_args!("{name:<12}{value}"));
+    }
     for (index, (name, ty)) in schema.columns().enumerate() {
-        let role = match () {
-            () if schema.key().contains(&name) => " (key)",
-            () if schema.sequence() == Some(name) => " (sequence)",
-            () if schema.ignored().contains(&name) => " (ignored)",
-            () => "",
+        let role = if schema.key().contains(&name) {
+            " (key)"
+        } else if schema.sequence() == Some(name) {
+            " (sequence)"
+        } else if schema.ignored().contains(&name) {
+            " (ignored)"
+        } else {
+            ""
         };
         say(format_args!("{:<12}{name}: {ty}{role}", if index == 0 { "columns" } else { "" }));
     }

@@ -107,8 +107,9 @@ pub(crate) fn size(bytes: u64) -> String {
 
 /// Text as it is typed into a shell.
 pub(crate) fn for_shell(text: &str) -> String {
-    match text.chars().all(|c| c.is_alphanumeric() || "_-./+=:@".contains(c)) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
+    if text.chars().all(|c| c.is_alphanumeric() || "_-./+=:@".contains(c)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
     }
 }

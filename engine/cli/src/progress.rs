@@ -35,12 +35,13 @@ pub(crate) fn clear() {
 /// Options whose long work shows its progress, if standard error is a terminal.
 pub(crate) fn options() -> Options {
     LazyLock::force(&BEGAN);
-    match std::io::stderr().is_terminal() {
-        false => Options::new(),
-        true => Options::new().on_progress(|progress| {
+    if std::io::stderr().is_terminal() {
+        Options::new().on_progress(|progress| {
             show("{msg:>10} {wide_bar} {percent:>3}%", progress.stage.into(), progress.share);
             Ok(())
-        }),
+        })
+    } else {
+        Options::new()
     }
 }
 

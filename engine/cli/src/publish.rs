@@ -44,6 +44,8 @@ pub(crate) fn publish(args: &PublishArgs) -> Result<(), Failure> {
     let linked = counted(done.linked_files, "file");
     let written = done.written_files;
     say(format_args!("Delta version {version}: {rows}, {linked} linked, {written} written"));
-    done.reasons.iter().for_each(|reason| tell(format_args!("files were written because {reason}")));
+    for reason in done.reasons.iter() {
+        tell(format_args!("files were written because {reason}"));
+    }
     Ok(())
 }

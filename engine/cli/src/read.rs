@@ -42,9 +42,10 @@ pub(crate) fn history(args: &HistoryArgs) -> Result<(), Failure> {
     let snapshot = SnapshotArgs { as_of: None, version: args.version }.apply(&present(&args.table)?)?;
     let options = if args.key.is_empty() { HistoryOptions::new() } else { HistoryOptions::new().key(&args.key) };
     let options = args.to.iter().fold(args.from.iter().fold(options, HistoryOptions::from), HistoryOptions::to);
-    match args.count {
-        true => args.output.write(snapshot.history_counts(&options)?, None),
-        false => args.output.write(snapshot.history(&shaped(options, &args.shape))?, Some(snapshot.schema())),
+    if args.count {
+        args.output.write(snapshot.history_counts(&options)?, None)
+    } else {
+        args.output.write(snapshot.history(&shaped(options, &args.shape))?, Some(snapshot.schema()))
     }
 }
 
@@ -90,7 +91,8 @@ pub(crate) fn changes(args: &ChangesArgs) -> Result<(), Failure> {
         let Some(next) = table.wait_for_commit(now.version(), Duration::MAX)? else { break };
         // New columns need a new header.
         output = output.header(next.schema().arrow() != now.schema().arrow());
-        (since, now) = (now.version(), next);
+        since = now.version();
+        now = next;
     }
     Ok(())
 }

@@ -87,9 +87,9 @@ fn show_column_changes(commit: &Commit, print: impl Fn(String)) {
     let shown = |text: &Option<String>| text.as_deref().map_or("NULL".into(), quoted);
     for changes in commit.column_changes() {
         print(format!("column {} changes in {}", quoted(&changes.column), counted(changes.rows, "row")));
-        changes.examples.iter().for_each(|example| {
+        for example in changes.examples.iter() {
             print(format!("  {}: {} -> {}", example.key, shown(&example.before), shown(&example.after)))
-        });
+        }
     }
 }
 

@@ -67,9 +67,10 @@ pub(crate) fn compact(args: &CompactArgs) -> Result<(), Failure> {
     table.close()?;
     let describe =
         |s: &Storage| format!("{}, {}, {}", counted(s.rowsets, "rowset"), counted(s.marks, "mark"), size(s.bytes));
-    match did_work {
-        true => say(format_args!("compacted from {} to {}", describe(&before), describe(&after))),
-        false => say(format_args!("nothing to compact: {}", describe(&after))),
+    if did_work {
+        say(format_args!("compacted from {} to {}", describe(&before), describe(&after)))
+    } else {
+        say(format_args!("nothing to compact: {}", describe(&after)))
     }
     Ok(())
 }

@@ -22,14 +22,20 @@ impl FromPyObject<'_, '_> for AnyValue {
     type Error = PyErr;
 
     fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        Ok(Self(match () {
-            () if given.is_none() => return Err(PyValueError::new_err("None is no key, bound or time")),
-            () if given.is_instance_of::<PyBool>() => given.extract::<bool>()?.into(),
-            () if given.is_instance_of::<PyFloat>() => given.extract::<f64>()?.into(),
-            () if given.is_instance_of::<PyBytes>() => given.extract::<&[u8]>()?.into(),
-            () if let Ok(number) = given.extract::<i64>() => number.into(),
-            () if prints_as_a_value(&given)? => given.str()?.to_string().into(),
-            () => return Err(PyTypeError::new_err(format!("a {} is no key, bound or time", given.get_type().name()?))),
+        Ok(Self(if given.is_none() {
+            return Err(PyValueError::new_err("None is no key, bound or time"));
+        } else if given.is_instance_of::<PyBool>() {
+            given.extract::<bool>()?.into()
+        } else if given.is_instance_of::<PyFloat>() {
+            given.extract::<f64>()?.into()
+        } else if given.is_instance_of::<PyBytes>() {
+            given.extract::<&[u8]>()?.into()
+        } else if let Ok(number) = given.extract::<i64>() {
+            number.into()
+        } else if prints_as_a_value(&given)? {
+            given.str()?.to_string().into()
+        } else {
+            return Err(PyTypeError::new_err(format!("a {} is no key, bound or time", given.get_type().name()?)));
         }))
     }
 }

@@ -245,7 +245,9 @@ impl Runner<'_> {
                     Err(Error::invalid("a file needs no table: read it as file('path')"))
                 }
                 plan @ (LogicalPlan::Ddl(_) | LogicalPlan::Statement(_)) => {
-                    replaced_name(&plan).into_iter().for_each(|name| self.catalog.yield_name(name));
+                    if let Some(name) = replaced_name(&plan) {
+                        self.catalog.yield_name(name);
+                    }
                     self.session.execute_logical_plan(plan).await.map(|_| None).map_err(from_datafusion)
                 }
                 plan => DataFrame::new(state, plan).execute_stream().await.map(Some).map_err(from_datafusion),

@@ -157,7 +157,9 @@ pub fn interleaved(disk: &TestDisk, compact: impl FnOnce() + Send, mut meanwhile
         let is_step = is_segment || (call == "sync_dir" && std::mem::take(&mut has_new_segment));
         has_new_segment |= is_segment;
         if is_step && !is_over && std::thread::current().id() != writer {
-            from_hook.lock().unwrap().iter().for_each(|pause| pause.send(()).unwrap());
+            for pause in from_hook.lock().unwrap().iter() {
+                pause.send(()).unwrap();
+            }
             resumed.recv().map_err(io::Error::other)?;
         }
         Ok(())

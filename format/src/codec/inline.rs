@@ -70,7 +70,9 @@ pub fn put_values<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, row: usiz
             DataType::Binary => put_cell(Some(column.as_binary::<i32>().value(row)), out),
             DataType::List(_) => {
                 let items = column.as_list::<i32>().value(row);
-                (0..items.len()).for_each(|item| put_values([&items], item, &mut nested));
+                for item in 0..items.len() {
+                    put_values([&items], item, &mut nested);
+                }
                 put_cell(Some(&nested), out);
             }
             DataType::Struct(_) => {

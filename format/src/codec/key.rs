@@ -91,7 +91,9 @@ pub fn encode(columns: &[ArrayRef]) -> Result<BinaryArray> {
     let mut keys = KeysBuilder::with_capacity(rows);
     keys.bytes.reserve(parts.iter().map(|part| part.value_data().len()).sum());
     for row in 0..rows {
-        parts.iter().for_each(|part| keys.bytes.extend_from_slice(part.value(row)));
+        for part in parts.iter() {
+            keys.bytes.extend_from_slice(part.value(row));
+        }
         keys.end_key();
     }
     keys.finish()

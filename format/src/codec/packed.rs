@@ -71,7 +71,9 @@ impl Packed {
         mut visit: impl FnMut(usize, i64),
     ) -> Result<()> {
         if let Some(value) = self.constant() {
-            (0..range.len()).for_each(|offset| visit(offset, value));
+            for offset in 0..range.len() {
+                visit(offset, value);
+            }
             return Ok(());
         }
         if range.is_empty() {

@@ -29,7 +29,9 @@ pub(super) fn write(keys: &[&[u8]], out: &mut Vec<u8>) {
         end += (key.len() - shared) as u32;
         out.extend_from_slice(&end.to_le_bytes()[..if width == SHORT_ENDS { 2 } else { 4 }]);
     }
-    keys.iter().for_each(|key| out.extend_from_slice(&key[shared..]));
+    for key in keys.iter() {
+        out.extend_from_slice(&key[shared..]);
+    }
     out.extend([0; PADDING]);
 }
 

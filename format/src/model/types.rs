@@ -247,9 +247,12 @@ impl fmt::Display for ColumnType {
             Self::Decimal(precision, scale) => write!(f, "decimal({precision},{scale})"),
             Self::List(item) => write!(f, "list<{item}>"),
             Self::Struct(fields) => {
-                let shown = fields.iter().map(|(name, ty)| match !name.is_empty() && name.chars().all(is_word_char) {
-                    true => format!("{name}:{ty}"),
-                    false => format!("\"{}\":{ty}", name.replace('"', "\"\"")),
+                let shown = fields.iter().map(|(name, ty)| {
+                    if !name.is_empty() && name.chars().all(is_word_char) {
+                        format!("{name}:{ty}")
+                    } else {
+                        format!("\"{}\":{ty}", name.replace('"', "\"\""))
+                    }
                 });
                 write!(f, "struct<{}>", shown.collect::<Vec<_>>().join(","))
             }

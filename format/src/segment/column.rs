@@ -147,7 +147,9 @@ impl<'a> ColumnDecoder<'a> {
             let valid = BooleanBuffer::collect_bool(entry_indexes.len(), |at| numbers[entry_indexes[at] as usize] == 1);
             self.nulls.append_buffer(&NullBuffer::new(valid));
             count = number_the_present(numbers);
-            entry_indexes.iter_mut().for_each(|index| *index = numbers[*index as usize] as u32);
+            for index in entry_indexes.iter_mut() {
+                *index = numbers[*index as usize] as u32;
+            }
         }
         if header.encoding != RLE_DICTIONARY {
             self.entries.fill(body, header.encoding, kind.physical, count)?;
@@ -166,7 +168,9 @@ impl<'a> ColumnDecoder<'a> {
             numbers.iter().fold(true, |so_far, &code| so_far & (code < self.dictionary_len as u64)).then_some(())?;
         }
         numbers.push(self.dictionary_len as u64);
-        entry_indexes.iter_mut().for_each(|index| *index = numbers[*index as usize] as u32);
+        for index in entry_indexes.iter_mut() {
+            *index = numbers[*index as usize] as u32;
+        }
         self.output.gather(&self.dictionary, &self.dictionary_body, entry_indexes, false)
     }
 
@@ -186,7 +190,9 @@ fn number_the_present(levels: &mut [u64]) -> usize {
     let count = levels.iter().sum::<u64>();
     let mut next = 0;
     for level in levels {
-        (*level, next) = (if *level == 1 { next } else { count }, next + *level);
+        let is_present = *level;
+        *level = if is_present == 1 { next } else { count };
+        next += is_present;
     }
     count as usize
 }

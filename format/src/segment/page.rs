@@ -176,7 +176,9 @@ fn take_deltas(rest: &mut &[u8], mut values: &mut [u64]) -> Option<()> {
 pub(super) fn words(mut body: &[u8], encoding: i64, physical: Type, values: &mut [u64]) -> Option<()> {
     fn plain<const BYTES: usize>(body: &[u8], values: &mut [u64], word: impl Fn([u8; BYTES]) -> u64) -> Option<()> {
         let stored = body.as_chunks().0.get(..values.len())?;
-        values.iter_mut().zip(stored).for_each(|(value, bytes)| *value = word(*bytes));
+        for (value, bytes) in values.iter_mut().zip(stored) {
+            *value = word(*bytes);
+        }
         Some(())
     }
     match (encoding, physical) {

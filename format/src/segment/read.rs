@@ -197,9 +197,10 @@ impl SegmentData {
         let batch = self.decode(&[column], &ranges, decoded as usize)?.next().transpose()?;
         let batch = batch.filter(|batch| batch.num_rows() == decoded as usize);
         let values = batch.ok_or_else(|| self.file.0.damaged("it has too few rows"))?.column(0).clone();
-        match values.len() == rows.len() {
-            true => Ok(values),
-            false => take(&values, &UInt32Array::from(indexes), None).map_err(|error| self.file.blame(error)),
+        if values.len() == rows.len() {
+            Ok(values)
+        } else {
+            take(&values, &UInt32Array::from(indexes), None).map_err(|error| self.file.blame(error))
         }
     }
 

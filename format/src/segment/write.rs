@@ -140,9 +140,10 @@ pub(super) fn hidden_columns(stamps: &[Stamp]) -> [ArrayRef; 4] {
         Arc::new(Int64Array::from_iter_values(stamps.iter().map(|stamp| stamp.version.0 as i64))),
         Arc::new(Int64Array::from_iter_values(stamps.iter().map(|stamp| stamp.position.0))),
         Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(stamps.len(), |row| stamps[row].tombstone), None)),
-        match stamps.iter().any(|stamp| end(stamp).is_some()) {
-            true => Arc::new(stamps.iter().map(end).collect::<Int64Array>()),
-            false => new_null_array(&DataType::Int64, stamps.len()),
+        if stamps.iter().any(|stamp| end(stamp).is_some()) {
+            Arc::new(stamps.iter().map(end).collect::<Int64Array>())
+        } else {
+            new_null_array(&DataType::Int64, stamps.len())
         },
     ]
 }

@@ -116,7 +116,9 @@ impl Rewrite {
             Ends::Known => {}
             Ends::Refined => timelines.for_each_mut(|timeline| close(base, timeline)),
             Ends::Anew => timelines.for_each_mut(|timeline| {
-                timeline.iter_mut().for_each(|event| event.stamp = rules.born_last(event.stamp));
+                for event in timeline.iter_mut() {
+                    event.stamp = rules.born_last(event.stamp);
+                }
                 close(base, timeline);
             }),
         }
@@ -175,7 +177,9 @@ impl Rewrite {
             let mut stamps: Vec<_> = members.iter().map(|&at| events[at].1.stamp).collect();
             if !fingerprints_hold {
                 let fresh = fingerprint::of_rows(table, &columns);
-                stamps.iter_mut().zip(fresh).for_each(|(stamp, fingerprint)| stamp.fingerprint = fingerprint);
+                for (stamp, fingerprint) in stamps.iter_mut().zip(fresh) {
+                    stamp.fingerprint = fingerprint;
+                }
             }
             rowsets.push((rowset, StoredRows { columns, keys, stamps }));
         }

@@ -122,7 +122,9 @@ pub(crate) fn identical<'a>(base: &Base, pairs: impl Iterator<Item = (&'a Event,
         let mut fetched = Fetched::new(base, base.schema.compared_columns(), rows)?;
         let seconds = fetched.slots.split_off(undecided.len());
         let differs = fetched.differs_from(&fetched.sources, &seconds)?;
-        undecided.iter().zip(differs).for_each(|(pair, differs)| verdicts[pair.0] = !differs);
+        for (pair, differs) in undecided.iter().zip(differs) {
+            verdicts[pair.0] = !differs;
+        }
     }
     Ok(verdicts)
 }

@@ -227,7 +227,9 @@ pub(crate) fn close(base: &Base, timeline: &mut [Event]) {
             Some(ref earlier) if !supersedes(base, stamp, earlier) => stamp.end = stamp.version,
             _ => {
                 let version = stamp.version;
-                last.replace(stamp).into_iter().for_each(|earlier| earlier.end = earlier.end.min(version));
+                if let Some(earlier) = last.replace(stamp) {
+                    earlier.end = earlier.end.min(version);
+                }
             }
         }
     }
@@ -320,8 +322,12 @@ impl Timelines {
             )?;
         }
         let mut starts = vec![0; keys.len() + 1];
-        found.iter().for_each(|(at, _)| starts[at + 1] += 1);
-        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        for (at, _) in found.iter() {
+            starts[at + 1] += 1;
+        }
+        for at in 1..starts.len() {
+            starts[at] += starts[at - 1];
+        }
         let mut next = starts.clone();
         let mut events = vec![Event::default(); found.len()];
         for (at, event) in found {
@@ -393,7 +399,9 @@ impl Timelines {
     }
 
     pub(crate) fn for_each_mut(&mut self, mut visit: impl FnMut(&mut [Event])) {
-        self.starts.windows(2).for_each(|pair| visit(&mut self.events[pair[0] as usize..pair[1] as usize]));
+        for pair in self.starts.windows(2) {
+            visit(&mut self.events[pair[0] as usize..pair[1] as usize]);
+        }
     }
 
     #[inline]

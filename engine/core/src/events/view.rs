@@ -63,7 +63,9 @@ fn to_rows(schema: &TableSchema, events: &[(Version, InlineEvent)]) -> Result<St
     let values = values
         .ok_or_else(|| Error::new(ErrorKind::Damaged, "the log holds rows that do not fit the table's columns"))?;
     let mut columns = schema.bare_rows(&keys)?;
-    schema.value_columns().zip(values).for_each(|(column_index, values)| columns[column_index] = values);
+    for (column_index, values) in schema.value_columns().zip(values) {
+        columns[column_index] = values;
+    }
     let rules = schema.rules();
     let stamp = |(&(version, event), fingerprint): (&(Version, InlineEvent), u16)| {
         let tombstone = event.values.is_none();
@@ -83,9 +85,10 @@ fn close_rows(
     let starts_a_key = |&row: &usize| row == 0 || rows.keys.value(row - 1) != rows.keys.value(row);
     let starts: Vec<_> =
         (0..rows.stamps.len()).filter(starts_a_key).map(|row| Slot { source: 0, row: row as u32 }).collect();
-    let stored = match base.schema.rules().closes_on_write {
-        true => Sight::at(version).look_up(base, &pick_bytes(&[&rows.keys], &starts)?)?,
-        false => vec![None; starts.len()],
+    let stored = if base.schema.rules().closes_on_write {
+        Sight::at(version).look_up(base, &pick_bytes(&[&rows.keys], &starts)?)?
+    } else {
+        vec![None; starts.len()]
     };
     let ends = starts.iter().skip(1).map(|next| next.row as usize).chain([rows.stamps.len()]);
     let mut timeline = Vec::new();
@@ -94,7 +97,9 @@ fn close_rows(
         timeline.clear();
         timeline.extend(stamps_of_key.iter().map(|&stamp| Event { stamp, ..Event::default() }).chain(stored));
         close(base, &mut timeline);
-        stamps_of_key.iter_mut().zip(&timeline).for_each(|(stamp, event)| stamp.end = event.stamp.end);
+        for (stamp, event) in stamps_of_key.iter_mut().zip(&timeline) {
+            stamp.end = event.stamp.end;
+        }
         if let Some(closed) = timeline.get(stamps_of_key.len()).filter(|stored| stored.stamp.end != Version::OPEN) {
             marks.entry(closed.segment).or_default().push((closed.row, closed.stamp.end));
         }

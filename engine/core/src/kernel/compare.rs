@@ -57,7 +57,9 @@ impl<'a> Both<'a> {
             _ => {
                 let [left, right] = [0, 1].map(|side| pick_column(self.arrays[side], self.slots[side]));
                 let compare = arrow_ord::ord::make_comparator(&left?, &right?, SortOptions::default())?;
-                self.differs.iter_mut().enumerate().for_each(|(at, differs)| *differs |= compare(at, at).is_ne());
+                for (at, differs) in self.differs.iter_mut().enumerate() {
+                    *differs |= compare(at, at).is_ne();
+                }
             }
         }
         Ok(())
@@ -71,7 +73,10 @@ impl<'a> Both<'a> {
         };
         let rows = self.slots[0].iter().zip(self.slots[1]).zip(self.differs.iter_mut());
         if self.arrays.iter().copied().flatten().all(|array| array.null_count() == 0) {
-            return rows.for_each(|((a, b), differs)| *differs |= values_differ(a, b));
+            for ((a, b), differs) in rows {
+                *differs |= values_differ(a, b);
+            }
+            return;
         }
         let nulls = self.arrays.map(|side| side.iter().map(|array| array.nulls()).collect::<Vec<_>>());
         let is_valid = |side: usize, slot: &Slot| {

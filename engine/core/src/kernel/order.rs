@@ -52,16 +52,18 @@ pub(crate) fn order(sources: &[&BinaryArray]) -> Order {
         let mut start = range.start;
         let tied = &mut items[range];
         if depth > 0 {
-            tied.iter_mut()
-                .for_each(|item| item.word = word(sources[item.slot.source as usize], item.slot.row as usize, depth));
+            for item in tied.iter_mut() {
+                item.word = word(sources[item.slot.source as usize], item.slot.row as usize, depth);
+            }
         }
         sort_by_word(tied);
         for run in tied.chunk_by(|a, b| a.word == b.word) {
             if let [first, _, ..] = run {
                 // No key is a prefix of another, so if one of the run ends here they are all the same.
-                match sources[first.slot.source as usize].value(first.slot.row as usize).len() > depth + 8 {
-                    true => undecided.push((start..start + run.len(), depth + 8)),
-                    false => starts_a_key[start + 1..start + run.len()].fill(false),
+                if sources[first.slot.source as usize].value(first.slot.row as usize).len() > depth + 8 {
+                    undecided.push((start..start + run.len(), depth + 8))
+                } else {
+                    starts_a_key[start + 1..start + run.len()].fill(false)
                 }
             }
             start += run.len();
@@ -105,13 +107,16 @@ fn sort_by_word(items: &mut [Item]) {
     for shift in bits.step_by(DIGIT_BITS as usize) {
         let digit = |item: &Item| (item.word >> shift) as usize % (1 << DIGIT_BITS);
         let mut next = [0u32; 1 << DIGIT_BITS];
-        from.iter().for_each(|item| next[digit(item)] += 1);
+        for item in from.iter() {
+            next[digit(item)] += 1;
+        }
         next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
         for item in from.iter() {
             to[next[digit(item)] as usize] = *item;
             next[digit(item)] += 1;
         }
-        (from, to, passes) = (to, from, passes + 1);
+        std::mem::swap(&mut from, &mut to);
+        passes += 1;
     }
     if passes % 2 == 1 {
         to.copy_from_slice(from);

@@ -86,7 +86,8 @@ pub(crate) fn pick_bytes<T: ByteArrayType<Offset = i32>>(
     for ((slot, start), end) in slots.iter().zip(&mut starts).zip(&mut offsets[1..]) {
         let bounds = &sources[slot.source as usize].0[slot.row as usize..][..2];
         total += (bounds[1] - bounds[0]) as usize;
-        (*start, *end) = (bounds[0], total as i32);
+        *start = bounds[0];
+        *end = total as i32;
     }
     i32::try_from(total).map_err(|_| Error::invalid("one column of a batch would hold over 2 GiB"))?;
     let values = slots.iter().zip(starts).zip(offsets.windows(2)).map(|((slot, start), bounds)| {

@@ -74,11 +74,9 @@ pub(crate) fn refine(
         passed.append_n(mask.len(), false);
         segment.scan(schema, &[filter.column_index], first, &mask, |_, columns| {
             let verdicts = filter.passes(&columns[0])?;
-            verdicts
-                .iter()
-                .zip(&mut candidates)
-                .filter(|(passes, _)| *passes)
-                .for_each(|(_, row)| passed.set_bit(row, true));
+            for (_, row) in verdicts.iter().zip(&mut candidates).filter(|(passes, _)| *passes) {
+                passed.set_bit(row, true);
+            }
             Ok(())
         })?;
         mask = passed.finish();

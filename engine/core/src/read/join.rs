@@ -254,9 +254,9 @@ impl Join {
         let budget = self.snapshot.budget;
         let round = Arc::new(round);
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
-        round.iter().for_each(|batch| {
+        for batch in round.iter() {
             slicer.add_keys(&batch.keys, crate::runtime::budget::Size { rows: batch.keys.len(), bytes: 0 })
-        });
+        }
         slicer.add_segments(self.segments.iter().map(|&segment_index| &self.base.segments[segment_index as usize]))?;
         // Source 0 is a row of NULLs, for the facts that match nothing.
         let mut sources = vec![
@@ -273,9 +273,9 @@ impl Join {
             join.match_slice(&facts, &slice)
         }) {
             let Matches { columns, facts } = matches?;
-            facts.into_iter().zip(0..).for_each(|(fact, row)| {
+            for (fact, row) in facts.into_iter().zip(0..) {
                 slots[fact.source as usize][fact.row as usize] = Slot { source: sources.len() as u32, row }
-            });
+            }
             sources.push(columns);
         }
         let batches: Vec<_> = round.iter().map(|batch| batch.facts.clone()).zip(slots).map(Ok).collect();
@@ -294,9 +294,10 @@ impl Join {
         let firsts: Vec<_> =
             sorted.starts.iter().filter_map(|&start| sorted.slots.get(start as usize).copied()).collect();
         let keys = pick_bytes(&pieces, &firsts)?;
-        let timelines = match keys.len() * PROBE_COST_IN_ROWS > self.snapshot.budget.slice.rows {
-            true => Timelines::of_range(base, &self.segments, slice)?,
-            false => Timelines::of_keys(base, &self.segments, &keys)?,
+        let timelines = if keys.len() * PROBE_COST_IN_ROWS > self.snapshot.budget.slice.rows {
+            Timelines::of_range(base, &self.segments, slice)?
+        } else {
+            Timelines::of_keys(base, &self.segments, &keys)?
         };
         let intervals = self.snapshot.unexpired_intervals(base, &timelines)?;
         let mut used = Vec::new();
@@ -326,7 +327,8 @@ impl Join {
                 facts[slot.source as usize]
                     .push((Slot { source: slot.source, row: batch.rows[at] }, rows[first + found]));
             }
-            (first, key) = (first + of_key.len(), next);
+            first += of_key.len();
+            key = next;
         }
         let (facts, rows): (Vec<Slot>, Vec<u32>) = facts.into_iter().flatten().unzip();
         let fetched = Fetched::new(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;

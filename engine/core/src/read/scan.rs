@@ -118,9 +118,10 @@ impl Snapshot {
             let batches = pipeline::map(slices.into_iter().map(Ok), threads, move |slice| scan.in_order(&slice));
             return Ok(Batches::new(output, pipeline::flatten(batches)));
         }
-        let tasks: Vec<(u32, Option<Piece>)> = match sight.needs_merge(&scan.base) {
-            true => self.merged_pieces(&scan, range.clone())?.map(|piece| (piece.segment, Some(piece))).collect(),
-            false => scan.segments.iter().map(|&segment_index| (segment_index, None)).collect(),
+        let tasks: Vec<(u32, Option<Piece>)> = if sight.needs_merge(&scan.base) {
+            self.merged_pieces(&scan, range.clone())?.map(|piece| (piece.segment, Some(piece))).collect()
+        } else {
+            scan.segments.iter().map(|&segment_index| (segment_index, None)).collect()
         };
         let batches = pipeline::map(tasks.into_iter().map(Ok), threads, move |(column_index, merged)| {
             let piece =

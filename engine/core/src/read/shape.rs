@@ -107,9 +107,10 @@ impl Shape {
     }
 
     fn bounds(&self, values: Int64Array) -> ArrayRef {
-        match self.options.dates {
-            true => Arc::new(values.unary(|day| day as i32) as Date32Array),
-            false => TableSchema::position_column(&self.schema.position_type(), values),
+        if self.options.dates {
+            Arc::new(values.unary(|day| day as i32) as Date32Array)
+        } else {
+            TableSchema::position_column(&self.schema.position_type(), values)
         }
     }
 

@@ -52,9 +52,10 @@ fn merge(base: &Base, sight: Sight, spans: Vec<(u32, Range<RowId>)>, range: &Key
     let mut mask_of = vec![0; base.segments.len()];
     for (segment_index, rows) in &spans {
         let mut mask = BooleanBufferBuilder::new(rows.len());
-        match passing.contains(segment_index) {
-            true => mask.append_buffer(&segment(*segment_index).open_at(sight.version, rows.clone())?),
-            false => mask.append_n(rows.len(), false),
+        if passing.contains(segment_index) {
+            mask.append_buffer(&segment(*segment_index).open_at(sight.version, rows.clone())?)
+        } else {
+            mask.append_n(rows.len(), false)
         }
         mask_of[*segment_index as usize] = masks.len();
         masks.push(mask);

@@ -96,7 +96,9 @@ impl<T, U> Drop for Queue<T, U> {
         }
         self.sender = None;
         self.waiting.try_iter().for_each(drop);
-        self.workers.drain(..).for_each(|worker| drop(worker.join()));
+        for worker in self.workers.drain(..) {
+            drop(worker.join());
+        }
     }
 }
 
@@ -121,7 +123,9 @@ where
             if !matches!(item, Some(Ok(_))) {
                 source = None;
             }
-            item.into_iter().for_each(|item| tasks.submit(item));
+            if let Some(item) = item {
+                tasks.submit(item);
+            }
         }
         let result = tasks.take();
         if !matches!(result, Some(Ok(_))) {

@@ -40,15 +40,14 @@ pub(crate) fn ignored_ids(table: &Definition) -> Vec<FieldId> {
 
 pub(crate) fn check_new_name(table: &Definition, name: &str) -> Result<()> {
     let plain = name.trim().to_lowercase();
-    let fault = match () {
-        () if plain.is_empty() => "a column has no name".to_owned(),
-        () if RESERVED_NAMES.contains(&plain.as_str()) || plain.starts_with("_lalian") => {
-            format!("the column name {} is reserved for what reads add", quoted(name))
-        }
-        () if table.columns.iter().any(|column| column.name == name) => {
-            format!("there are two columns {}", quoted(name))
-        }
-        () => return Ok(()),
+    let fault = if plain.is_empty() {
+        "a column has no name".to_owned()
+    } else if RESERVED_NAMES.contains(&plain.as_str()) || plain.starts_with("_lalian") {
+        format!("the column name {} is reserved for what reads add", quoted(name))
+    } else if table.columns.iter().any(|column| column.name == name) {
+        format!("there are two columns {}", quoted(name))
+    } else {
+        return Ok(());
     };
     Err(Error::invalid(fault))
 }
@@ -74,17 +73,18 @@ fn check_roles(table: &Definition) -> Result<()> {
         let times_in_key = table.key.iter().filter(|&&id| id == column.id).count();
         let is_sequence = table.sequence == Some(column.id);
         let is_time = matches!(column.ty, ColumnType::Date | ColumnType::Timestamp | ColumnType::TimestampTz);
-        let fault = match () {
-            () if times_in_key > 1 => "is in the key twice".to_owned(),
-            () if times_in_key > 0 && !column.ty.can_be_key() => format!("is a {}, which cannot be a key", column.ty),
-            () if times_in_key > 0 && is_sequence => "cannot be both the sequence and in the key".to_owned(),
-            () if column.ignored && (times_in_key > 0 || is_sequence) => {
-                "cannot be ignored: it identifies rows".to_owned()
-            }
-            () if is_sequence && !is_time && !column.ty.is_integer() => {
-                format!("is a {}, and a sequence is a timestamp, a date or an integer", column.ty)
-            }
-            () => continue,
+        let fault = if times_in_key > 1 {
+            "is in the key twice".to_owned()
+        } else if times_in_key > 0 && !column.ty.can_be_key() {
+            format!("is a {}, which cannot be a key", column.ty)
+        } else if times_in_key > 0 && is_sequence {
+            "cannot be both the sequence and in the key".to_owned()
+        } else if column.ignored && (times_in_key > 0 || is_sequence) {
+            "cannot be ignored: it identifies rows".to_owned()
+        } else if is_sequence && !is_time && !column.ty.is_integer() {
+            format!("is a {}, and a sequence is a timestamp, a date or an integer", column.ty)
+        } else {
+            continue;
         };
         return Err(Error::invalid(format_args!("column {} {fault}", quoted(&column.name))));
     }

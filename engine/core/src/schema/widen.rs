@@ -54,9 +54,10 @@ pub(crate) fn widen_column(table: &mut Definition, column_index: usize, ty: &Col
     }
     let is_key = table.key.contains(&column.id);
     if always_widens(&column.ty, ty).is_none() || (is_key && !ty.is_integer()) || column.former_types.contains(ty) {
-        let rule = match is_key {
-            true => "a key widens only to a larger integer",
-            false => "a number widens to a larger one, a date to a timestamp, and any single value to a string",
+        let rule = if is_key {
+            "a key widens only to a larger integer"
+        } else {
+            "a number widens to a larger one, a date to a timestamp, and any single value to a string"
         };
         return Err(Error::invalid(format_args!(
             "column {} cannot go from {} to {ty}: {rule}",

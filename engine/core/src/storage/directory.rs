@@ -266,6 +266,8 @@ impl Drafts {
 impl Drop for Drafts {
     fn drop(&mut self) {
         // What cannot be removed now is removed by the next writer.
-        self.names.get_mut().iter().for_each(|&name| drop(self.directory.remove(name)));
+        for &name in self.names.get_mut().iter() {
+            drop(self.directory.remove(name));
+        }
     }
 }

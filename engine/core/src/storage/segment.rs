@@ -163,10 +163,14 @@ impl Segment {
 
     pub(crate) fn rows_in(&self, range: &KeyRange) -> Result<Range<RowId>> {
         let meta = self.meta();
-        let rows_below = |key: &[u8]| match () {
-            () if key <= &*meta.keys.min => Ok(0),
-            () if key > &*meta.keys.max => Ok(meta.rows),
-            () => Ok::<_, Error>(self.index()?.finder()?.rows_below(key)?),
+        let rows_below = |key: &[u8]| {
+            if key <= &*meta.keys.min {
+                Ok(0)
+            } else if key > &*meta.keys.max {
+                Ok(meta.rows)
+            } else {
+                Ok::<_, Error>(self.index()?.finder()?.rows_below(key)?)
+            }
         };
         let start = rows_below(&range.start)?;
         Ok(start..range.end.as_deref().map_or(Ok(meta.rows), rows_below)?.max(start))
@@ -193,11 +197,14 @@ impl Segment {
         open.append_buffer(&index.born_open(rows.clone(), version)?);
         if self.marks.count() > 0 {
             let closed = self.marks.closed_by(version, rows.clone())?;
-            closed.range(rows.clone()).for_each(|row| open.set_bit((row - rows.start) as usize, false));
+            for row in closed.range(rows.clone()) {
+                open.set_bit((row - rows.start) as usize, false);
+            }
         }
-        match self.meta().versions.max <= version {
-            true => Ok(open.finish()),
-            false => Ok(&open.finish() & &index.versions_where(rows, |written| written <= version)?),
+        if self.meta().versions.max <= version {
+            Ok(open.finish())
+        } else {
+            Ok(&open.finish() & &index.versions_where(rows, |written| written <= version)?)
         }
     }
 
@@ -281,9 +288,10 @@ impl Segment {
                 }
             }
         };
-        match ty == schema.ty(column_index) {
-            true => Ok((values, row - first)),
-            false => Ok((widen(&values.slice((row - first) as usize, 1), ty, schema, column_index)?, 0)),
+        if ty == schema.ty(column_index) {
+            Ok((values, row - first))
+        } else {
+            Ok((widen(&values.slice((row - first) as usize, 1), ty, schema, column_index)?, 0))
         }
     }
 
@@ -311,7 +319,9 @@ impl Segment {
         let mut distinct = Vec::with_capacity(rows.len());
         let mut offsets = Vec::with_capacity(rows.len());
         for &row in rows {
-            distinct.extend((distinct.last() != Some(&row)).then_some(row));
+            if distinct.last() != Some(&row) {
+                distinct.push(row);
+            }
             offsets.push(distinct.len() as u32 - 1);
         }
         Ok((self.read(schema, column_indexes, &distinct)?, offsets))
@@ -336,7 +346,9 @@ impl Segment {
             let stop = (start + 1).next_multiple_of(SCAN_BATCH_ROWS).min(end);
             let part = mask.slice((start - first) as usize, (stop - start) as usize);
             rows.clear();
-            part.set_slices().for_each(|(from, to)| rows.extend(start + from as RowId..start + to as RowId));
+            for (from, to) in part.set_slices() {
+                rows.extend(start + from as RowId..start + to as RowId);
+            }
             if !rows.is_empty() {
                 visit(rows.len(), self.read(schema, column_indexes, &rows)?)?;
             }

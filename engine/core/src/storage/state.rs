@@ -281,7 +281,8 @@ impl State {
             if commit.version != self.version.next() {
                 return Err(damaged(format!("version {} follows version {}", commit.version, self.version)));
             }
-            (self.version, self.time) = (commit.version, commit.time);
+            self.version = commit.version;
+            self.time = commit.time;
             if let Some(memtable) = self.memtables.last().filter(|_| !rows.is_empty()) {
                 memtable.push(SmallCommit { version: commit.version, time: commit.time, rows }).map_err(damaged)?;
             }

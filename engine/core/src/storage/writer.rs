@@ -111,7 +111,9 @@ impl Writer {
             directory.remove(FileName::Creating)?;
             directory.remove(FileName::Lock)?;
             // Another process may be creating the table by now, and then the directory rightly stays.
-            made.iter().rev().for_each(|path| drop(directory.fs.remove_dir(path)));
+            for path in made.iter().rev() {
+                drop(directory.fs.remove_dir(path));
+            }
         }
         let Some(log) = self.log.as_ref().filter(|log| log.check().is_ok()) else { return Ok(()) };
         log.sync_through(self.tip.log_end)?;

@@ -82,9 +82,10 @@ fn check(schema: &TableSchema, writes: &[Write]) -> Result<usize> {
             total += bytes.len();
         }
     }
-    match total <= MAX_BATCH_BYTES {
-        true => Ok(total),
-        false => Err(Error::invalid(format_args!("a commit of {total} bytes is over the limit of {MAX_BATCH_BYTES}"))),
+    if total <= MAX_BATCH_BYTES {
+        Ok(total)
+    } else {
+        Err(Error::invalid(format_args!("a commit of {total} bytes is over the limit of {MAX_BATCH_BYTES}")))
     }
 }
 

@@ -17,11 +17,12 @@ pub(super) fn check_shape(schema: &TableSchema) -> Result<()> {
     let is_plain = |column: &lalian_format::definition::Column| {
         !column.ignored && matches!(column.ty, ColumnType::Binary | ColumnType::String)
     };
-    match schema.width() == 2 && schema.key_columns() == [KEY] && schema.definition().columns.iter().all(is_plain) {
-        true => Ok(()),
-        false => Err(Error::invalid(
+    if schema.width() == 2 && schema.key_columns() == [KEY] && schema.definition().columns.iter().all(is_plain) {
+        Ok(())
+    } else {
+        Err(Error::invalid(
             "this table is no store: that has a key and a value, each binary or string, and nothing else",
-        )),
+        ))
     }
 }
 

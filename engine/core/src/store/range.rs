@@ -126,12 +126,11 @@ impl Entries {
         }
         if let Some(key) = self.step_end(&slice, from_end)? {
             let mut rest = slice.clone();
-            match from_end {
-                true => (slice.start, rest.end) = (key.clone(), Some(key)),
-                false => {
-                    slice.end = KeyRange::with_prefix(&key).end;
-                    rest.start = slice.end.clone().unwrap_or_default();
-                }
+            if from_end {
+                (slice.start, rest.end) = (key.clone(), Some(key))
+            } else {
+                slice.end = KeyRange::with_prefix(&key).end;
+                rest.start = slice.end.clone().unwrap_or_default();
             }
             self.unread = Some(rest);
         }
@@ -160,9 +159,10 @@ impl Entries {
         {
             *(if from_end { &mut self.back } else { &mut self.front }) = self.step(unread, from_end)?;
         }
-        let found = match from_end {
-            true => self.back.pop_back().or_else(|| self.front.pop_back()),
-            false => self.front.pop_front().or_else(|| self.back.pop_front()),
+        let found = if from_end {
+            self.back.pop_back().or_else(|| self.front.pop_back())
+        } else {
+            self.front.pop_front().or_else(|| self.back.pop_front())
         };
         found.map(|(key, event, base)| Ok((key, point::bytes_of(&base, &event, VALUE)?))).transpose()
     }

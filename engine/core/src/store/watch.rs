@@ -87,7 +87,8 @@ impl Watch {
             changes.push(change?.1);
         }
         let commit = snapshot.commit(version)?;
-        (self.delivered, self.backlog) = (version, (version < snapshot.version()).then_some((snapshot, feed)));
+        self.delivered = version;
+        self.backlog = if version < snapshot.version() { Some((snapshot, feed)) } else { None };
         Ok(Some(Changes { purged: commit.operation() == Operation::Purge, commit, changes }))
     }
 }

@@ -112,7 +112,9 @@ impl Handle {
         let state = self.shared.published();
         if self.shared.options.background && policy::due(&state, self.shared.budget).is_some() {
             let waker = self.compactor(&mut self.threads.lock()).map(Background::waker);
-            waker.into_iter().for_each(|waker| waker.wake_and_wait(back_pressure(&self.shared)));
+            if let Some(waker) = waker {
+                waker.wake_and_wait(back_pressure(&self.shared));
+            }
         }
     }
 

@@ -138,11 +138,9 @@ impl Alteration {
         if let Some(names) = &self.ignored {
             let before = ignored_ids(&table);
             let column_indexes = names.iter().map(|name| column_index(&table, name)).collect::<Result<Vec<_>>>()?;
-            table
-                .columns
-                .iter_mut()
-                .enumerate()
-                .for_each(|(column_index, column)| column.ignored = column_indexes.contains(&column_index));
+            for (column_index, column) in table.columns.iter_mut().enumerate() {
+                column.ignored = column_indexes.contains(&column_index);
+            }
             table.fingerprint_epoch += u32::from(ignored_ids(&table) != before);
         }
         table.mode = self.mode.unwrap_or(table.mode);

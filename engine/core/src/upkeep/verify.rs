@@ -84,9 +84,10 @@ fn check_segment(base: &Base, segment: &Segment) -> Result<()> {
     let mut stamps = segment.stamps(0..meta.rows)?.into_iter();
     segment.scan(schema, &schema.all_columns(), 0, &all, |_, columns| {
         let mut rows = fingerprint::of_rows(schema.definition(), &columns).into_iter().zip(&mut stamps);
-        match rows.all(|(found, stamp)| stamp.tombstone || stamp.fingerprint == found) {
-            true => Ok(()),
-            false => Err(damaged(base, FileName::Index(meta.id), "its fingerprints are not those of its rows")),
+        if rows.all(|(found, stamp)| stamp.tombstone || stamp.fingerprint == found) {
+            Ok(())
+        } else {
+            Err(damaged(base, FileName::Index(meta.id), "its fingerprints are not those of its rows"))
         }
     })
 }
@@ -125,17 +126,18 @@ fn fault_of(base: &Base, version: Version, timeline: &[Event]) -> Option<&'stati
     let is_in_time = |event: &Event| {
         event.stamp.version <= version.min(event.stamp.end) && (event.stamp.end <= version || is_open(&event))
     };
-    Some(match () {
-        () if timeline.windows(2).any(|pair| pair[0].rank() == pair[1].rank()) => "has one row twice",
-        () if !timeline.iter().all(is_in_time) => "has a row that ends before it starts, or is from the future",
-        () if base.schema.sequence_column().is_none() && !standing().is_sorted_by_key(|event| event.stamp.version) => {
-            "has intervals that are out of order"
-        }
-        () if last.is_some_and(|last| is_last_open(last) && !is_open(&last)) => "has lost its current row",
-        () if rules.closes_on_write && timeline.iter().filter(is_open).any(|open| Some(open) != last) => {
-            "has a replaced row that is still live"
-        }
-        () => return None,
+    Some(if timeline.windows(2).any(|pair| pair[0].rank() == pair[1].rank()) {
+        "has one row twice"
+    } else if !timeline.iter().all(is_in_time) {
+        "has a row that ends before it starts, or is from the future"
+    } else if base.schema.sequence_column().is_none() && !standing().is_sorted_by_key(|event| event.stamp.version) {
+        "has intervals that are out of order"
+    } else if last.is_some_and(|last| is_last_open(last) && !is_open(&last)) {
+        "has lost its current row"
+    } else if rules.closes_on_write && timeline.iter().filter(is_open).any(|open| Some(open) != last) {
+        "has a replaced row that is still live"
+    } else {
+        return None;
     })
 }
 

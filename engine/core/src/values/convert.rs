@@ -140,7 +140,9 @@ fn rescale(
     };
     let values = counts.values().iter().enumerate().map(|(row, &count)| {
         exact(count).unwrap_or_else(|| {
-            misfits.extend(counts.is_valid(row).then_some(row));
+            if counts.is_valid(row) {
+                misfits.push(row);
+            }
             0
         })
     });

@@ -83,13 +83,15 @@ impl Rows {
 
     /// For messages: these are the rows of `source` from `first_row` on, counting from 1.
     pub fn at_rows(mut self, source: impl Into<Arc<str>>, first_row: u64) -> Self {
-        (self.source, self.numbers) = (Some(source.into()), Numbers::RowsFrom(first_row));
+        self.source = Some(source.into());
+        self.numbers = Numbers::RowsFrom(first_row);
         self
     }
 
     /// For messages: the line of `source` on which each row starts.
     pub fn at_lines(mut self, source: impl Into<Arc<str>>, lines: Vec<u64>) -> Self {
-        (self.source, self.numbers) = (Some(source.into()), Numbers::Lines(lines.into()));
+        self.source = Some(source.into());
+        self.numbers = Numbers::Lines(lines.into());
         self
     }
 

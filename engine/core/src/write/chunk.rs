@@ -67,17 +67,17 @@ impl Chunk {
     /// The encoded keys say the same, so the sort need not hold or move these.
     pub(super) fn without_key_columns(mut self, schema: &TableSchema) -> Self {
         let absent: ArrayRef = Arc::new(NullArray::new(self.len()));
-        schema.key_columns().iter().for_each(|&column_index| self.arrays[VALUES + column_index] = absent.clone());
+        for &column_index in schema.key_columns().iter() {
+            self.arrays[VALUES + column_index] = absent.clone();
+        }
         self
     }
 
     pub(super) fn with_key_columns(mut self, schema: &TableSchema) -> Result<Self> {
         let columns = schema.decode_keys(self.keys().iter().flatten())?;
-        schema
-            .key_columns()
-            .iter()
-            .zip(columns)
-            .for_each(|(&column_index, column)| self.arrays[VALUES + column_index] = column);
+        for (&column_index, column) in schema.key_columns().iter().zip(columns) {
+            self.arrays[VALUES + column_index] = column;
+        }
         Ok(self)
     }
 

@@ -56,7 +56,8 @@ impl Findings {
         }
         let quality = commit.quality.get_or_insert_default();
         let rejected = self.rejections.len() as u64;
-        (quality.rejected, quality.warnings) = (quality.rejected + rejected, quality.warnings + self.warnings);
+        quality.rejected += rejected;
+        quality.warnings += self.warnings;
         commit.counts.rows += rejected;
         for (rule, rows) in self.failures {
             match quality.failures.iter_mut().find(|known| known.0 == rule) {
@@ -134,9 +135,10 @@ impl Faults {
 
     /// Those of `rows` that have no fault.
     pub(super) fn sound(&self, rows: &BooleanBuffer) -> BooleanBuffer {
-        match self.by_row.is_empty() {
-            true => rows.clone(),
-            false => BooleanBuffer::collect_bool(rows.len(), |row| rows.value(row) && !self.by_row.contains_key(&row)),
+        if self.by_row.is_empty() {
+            rows.clone()
+        } else {
+            BooleanBuffer::collect_bool(rows.len(), |row| rows.value(row) && !self.by_row.contains_key(&row))
         }
     }
 }

@@ -313,9 +313,10 @@ impl Intake {
 
     fn positions(&self, column_index: usize, sequence: &ArrayRef, faults: &mut Faults) -> Result<Int64Array> {
         let positions = self.schema.positions_of(sequence)?;
-        let (latest, complaint) = match self.schema.has_integer_positions() {
-            true => (i64::MAX, "is too large for a sequence"),
-            false => (self.now_micros + MOST_MICROS_AHEAD, "is more than 24 hours ahead of the clock"),
+        let (latest, complaint) = if self.schema.has_integer_positions() {
+            (i64::MAX, "is too large for a sequence")
+        } else {
+            (self.now_micros + MOST_MICROS_AHEAD, "is more than 24 hours ahead of the clock")
         };
         let is_wrong =
             |row: &usize| sequence.is_valid(*row) && (positions.is_null(*row) || positions.value(*row) > latest);

@@ -100,7 +100,8 @@ impl WriteOptions {
 
     /// The same for input whose Arrow types do not tell, as with text: these are the types that its columns need.
     pub fn evolve_for(mut self, columns: Vec<(String, ColumnType)>) -> Self {
-        (self.evolves, self.needs) = (true, Some(columns));
+        self.evolves = true;
+        self.needs = Some(columns);
         self
     }
 

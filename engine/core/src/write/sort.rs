@@ -40,7 +40,9 @@ impl Runs {
     /// A slicer that knows the keys of these runs.
     pub(super) fn slicer(&self, limit: Size) -> Slicer {
         let mut slicer = Slicer::new(KeyRange::default(), limit);
-        self.0.iter().for_each(|run| slicer.add_keys(run.keys(), run.size()));
+        for run in self.0.iter() {
+            slicer.add_keys(run.keys(), run.size());
+        }
         slicer
     }
 

@@ -156,10 +156,13 @@ fn arrow_reader(source: &Source) -> Result<Box<dyn RecordBatchReader + Send>> {
     if magic != b"ARROW1" && end != *b"\xFF\xFF\xFF\xFF\0\0\0\0" {
         return decoding(source, || Err("the stream has no end marker"));
     }
-    decoding(source, || match magic == b"ARROW1" {
-        true => FileReader::try_new(BufReader::new(file), None)
-            .map(|reader| Box::new(reader) as Box<dyn RecordBatchReader + Send>),
-        false => StreamReader::try_new(BufReader::new(file), None).map(|reader| Box::new(reader) as _),
+    decoding(source, || {
+        if magic == b"ARROW1" {
+            FileReader::try_new(BufReader::new(file), None)
+                .map(|reader| Box::new(reader) as Box<dyn RecordBatchReader + Send>)
+        } else {
+            StreamReader::try_new(BufReader::new(file), None).map(|reader| Box::new(reader) as _)
+        }
     })
 }
 

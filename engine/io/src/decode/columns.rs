@@ -90,7 +90,9 @@ impl Input {
                     found => found?,
                 };
                 let op_column = input.options.flag_column().and_then(|op| find_name(found.iter().map(|c| &*c.0), op));
-                op_column.into_iter().for_each(|index| drop(found.remove(index)));
+                if let Some(index) = op_column {
+                    drop(found.remove(index));
+                }
                 let known = columns.len();
                 for (name, guess) in found {
                     match find_name(columns[..known].iter().map(|column| &*column.0), &name) {

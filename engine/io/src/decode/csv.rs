@@ -129,7 +129,8 @@ impl Dialect {
         let mut has_just_closed = false;
         let is_kept = |&(at, &byte): &(usize, &u8)| {
             let toggles = byte == b'"' && (is_quoted || has_just_closed || self.opens_cell(bytes, at));
-            (is_quoted, has_just_closed) = (is_quoted ^ toggles, is_quoted && toggles);
+            has_just_closed = is_quoted && toggles;
+            is_quoted ^= toggles;
             is_quoted || byte != b' ' || at == 0 || bytes[at - 1] != self.delimiter
         };
         if self.is_spaced {
@@ -157,7 +158,8 @@ impl Dialect {
         let mut cells = Vec::new();
         loop {
             while let Some(&byte) = bytes.get(at).filter(|&&byte| is_line_end(byte)) {
-                (at, line) = (at + 1, line + u64::from(byte == block.line_end));
+                at += 1;
+                line += u64::from(byte == block.line_end);
             }
             let start = at;
             cells.clear();
@@ -170,7 +172,9 @@ impl Dialect {
             loop {
                 let (outcome, read, written, ended) =
                     reader.read_record(&bytes[at..], &mut unquoted[unquoted_len..], &mut ends[ends_len..]);
-                (at, unquoted_len, ends_len) = (at + read, unquoted_len + written, ends_len + ended);
+                at += read;
+                unquoted_len += written;
+                ends_len += ended;
                 match outcome {
                     ReadRecordResult::InputEmpty => {}
                     ReadRecordResult::OutputFull => unquoted.resize(2 * unquoted.len(), 0),
@@ -295,7 +299,9 @@ impl Parser {
                 return true;
             }
             if is_all_named && all.len() == width {
-                columns.iter_mut().zip(all).for_each(|(column, cell)| column.push(given(cell.clone())));
+                for (column, cell) in columns.iter_mut().zip(all) {
+                    column.push(given(cell.clone()));
+                }
             } else {
                 let mut strays = all.iter().zip(&header.names).enumerate().filter(|(_, (_, name))| name.is_empty());
                 let fault = header.fault_of_width(all.len()).or_else(|| {

@@ -111,7 +111,9 @@ impl<R: Read> Read for Transcoder<R> {
             let (outcome, read, written) =
                 decoder.decode_to_utf8_without_replacement(input, &mut text, input.is_empty());
             text.truncate(written);
-            text.extend(matches!(outcome, DecoderResult::Malformed(..)).then_some(0xFF));
+            if matches!(outcome, DecoderResult::Malformed(..)) {
+                text.push(0xFF);
+            }
             self.decoder.take_if(|_| input.is_empty());
             self.input.consume(read);
             self.output = io::Cursor::new(text);

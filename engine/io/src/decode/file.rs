@@ -82,7 +82,8 @@ impl Source {
     fn spool(&mut self, mut bytes: impl Read) -> Result<()> {
         let copy = tempfile::NamedTempFile::new().and_then(|mut file| io::copy(&mut bytes, &mut file).map(|_| file));
         let copy = copy.map_err(|cause| self.failed(&cause))?.into_temp_path();
-        (self.path, self._spool) = (copy.to_owned(), Some(Arc::new(copy)));
+        self.path = copy.to_owned();
+        self._spool = Some(Arc::new(copy));
         Ok(())
     }
 

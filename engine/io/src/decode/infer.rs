@@ -87,7 +87,9 @@ impl Guess {
             Some(b'[' | b'{') if depth >= DEEPEST_NESTING => Self::Text,
             Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text).map_or(Self::Text, |items| {
                 let mut item = Self::NoValues;
-                items.into_iter().for_each(|value| item.merge(of_value(value)));
+                for value in items {
+                    item.merge(of_value(value));
+                }
                 Self::List(Box::new(item))
             }),
             Some(b'{') => serde_json::from_str(text).map_or(Self::Text, |Object(fields)| {
@@ -259,7 +261,9 @@ mod tests {
 
     fn inferred(values: &[&str], is_key: bool) -> String {
         let mut guess = Guess::NoValues;
-        values.iter().for_each(|text| guess.merge(Guess::of_text(text)));
+        for text in values.iter() {
+            guess.merge(Guess::of_text(text));
+        }
         guess.column_type(is_key).to_string()
     }
 

@@ -156,7 +156,9 @@ impl Columns {
     }
 
     pub(super) fn finish(mut self, block: &Block) -> Result<TextBatch> {
-        self.columns.iter_mut().for_each(|column| column.pad(self.lines.len(), self.kind));
+        for column in self.columns.iter_mut() {
+            column.pad(self.lines.len(), self.kind);
+        }
         TextBatch::new(&block.source, self.columns, self.lines, self.kind)
     }
 }
@@ -228,7 +230,8 @@ pub(super) fn parse_items(block: &Block) -> Result<TextBatch> {
     let mut counted = 0;
     while !matches!(rest, "" | "]") {
         let start = text.len() - rest.len();
-        (line, counted) = (line + block.count_lines(counted..start), start);
+        line += block.count_lines(counted..start);
+        counted = start;
         let mut items = serde_json::Deserializer::from_str(rest).into_iter();
         let item = items
             .next()

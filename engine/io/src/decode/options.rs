@@ -135,7 +135,9 @@ impl ReadOptions {
         let is_new = |listener: &&Arc<Notices>| {
             listener.told.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone())
         };
-        self.notices.iter().filter(is_new).for_each(|listener| (listener.tell)(&line));
+        for listener in self.notices.iter().filter(is_new) {
+            (listener.tell)(&line);
+        }
     }
 
     pub(crate) fn has_events(&self) -> bool {

@@ -43,7 +43,9 @@ impl TypedFile {
     ) -> Result<Self> {
         let input = Input::open(&expand_folders(&[path.to_owned()])?, read, &Options::new())?;
         let mut columns = Input::infer(&[&input], spec)?;
-        columns.iter_mut().for_each(|(name, ty)| *ty = spec.column_type(name).unwrap_or(ty).clone());
+        for (name, ty) in columns.iter_mut() {
+            *ty = spec.column_type(name).unwrap_or(ty).clone();
+        }
         adjust(&mut columns);
         let fields: Vec<_> = columns.iter().map(|(name, ty)| Field::new(name, ty.to_arrow(timezone), true)).collect();
         // Rows are handed on as they are read, so there is no second try, and the spellings must be known first.

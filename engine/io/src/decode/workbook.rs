@@ -64,9 +64,9 @@ fn read_grid(workbook: &mut Workbook, name: &str) -> Result<(Grid, Option<(u32, 
     } else {
         let range = workbook.worksheet_range(name)?;
         let (top, left) = range.start().unwrap_or_default();
-        range
-            .used_cells()
-            .for_each(|(row, column, value)| add((top + row as u32, left + column as u32), value.clone().into()));
+        for (row, column, value) in range.used_cells() {
+            add((top + row as u32, left + column as u32), value.clone().into());
+        }
     }
     let is_blank = |cell: &(usize, Arc<Data>)| matches!(&*cell.1, Data::String(text) if text.trim().is_empty());
     rows.retain(|_, cells| !cells.iter().all(is_blank));
@@ -136,7 +136,9 @@ fn cut_into_batches(rows: &Grid, source: &Source) -> Result<Vec<Range<usize>>> {
 fn sample(rows: &Grid) -> Vec<Record> {
     let record = |(line, cells): &Row| {
         let mut texts = vec![String::new(); cells.iter().map(|cell| cell.0 + 1).max().unwrap_or(0).min(1 << 14)];
-        cells.iter().for_each(|(at, value)| texts.get_mut(*at).into_iter().for_each(|text| *text = spell_start(value)));
+        for (at, value) in cells.iter() {
+            texts.get_mut(*at).into_iter().for_each(|text| *text = spell_start(value));
+        }
         (*line, texts)
     };
     rows.iter().take(SAMPLED_ROWS).map(record).collect()

@@ -46,7 +46,9 @@ fn quote_if_needed(text: &mut Vec<u8>, start: usize, delimiter: u8) {
     {
         let cell = text.split_off(start);
         text.push(b'"');
-        cell.into_iter().for_each(|byte| text.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == b'"'))));
+        for byte in cell {
+            text.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == b'"')));
+        }
         text.push(b'"');
     }
 }
@@ -54,7 +56,9 @@ fn quote_if_needed(text: &mut Vec<u8>, start: usize, delimiter: u8) {
 fn write_row(text: &mut Vec<u8>, cells: usize, delimiter: u8, mut write_cell: impl FnMut(usize, &mut Vec<u8>)) {
     let row_start = text.len();
     for index in 0..cells {
-        text.extend((index > 0).then_some(delimiter));
+        if index > 0 {
+            text.push(delimiter);
+        }
         let start = text.len();
         write_cell(index, text);
         quote_if_needed(text, start, delimiter);

@@ -26,11 +26,10 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
         c.is_control() || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')
     };
-    match text.contains(is_unsafe) {
-        true => {
-            text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
-        }
-        false => text.into(),
+    if text.contains(is_unsafe) {
+        text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    } else {
+        text.into()
     }
 }
 
@@ -142,10 +141,12 @@ impl<'a> Layout<'a> {
             let name = &self.names[index];
             let padding = " ".repeat(self.widths[index].saturating_sub(text.width()));
             let text = colour(index).map_or(text.to_string(), |code| format!("\x1B[{code}m{text}\x1B[0m"));
-            match () {
-                () if self.is_vertical => format!("{name}{}{GAP}{text}\n", " ".repeat(name_width - name.width())),
-                () if self.types[index].is_numeric() => padding + &text + GAP,
-                () => text + &padding + GAP,
+            if self.is_vertical {
+                format!("{name}{}{GAP}{text}\n", " ".repeat(name_width - name.width()))
+            } else if self.types[index].is_numeric() {
+                padding + &text + GAP
+            } else {
+                text + &padding + GAP
             }
         };
         (0..row.len()).map(cell).collect::<String>().trim_end().to_owned() + "\n"

@@ -84,9 +84,10 @@ pub(super) fn write(rows: Batches, options: &Output, out: impl Write + Send) -> 
             for ((printer, kind), column) in printers.iter().zip(&kinds).zip(0..) {
                 text.clear();
                 printer.write(batch_row, &mut text);
-                let written = match printer.is_null(batch_row) {
-                    true => sheet.write_string(row, column, &options.null).map(drop),
-                    false => write_cell(sheet, (row, column), &String::from_utf8_lossy(&text), kind),
+                let written = if printer.is_null(batch_row) {
+                    sheet.write_string(row, column, &options.null).map(drop)
+                } else {
+                    write_cell(sheet, (row, column), &String::from_utf8_lossy(&text), kind)
                 };
                 let name = || quoted(schema.field(column.into()).name());
                 written.map_err(|cause| Error::invalid(format_args!("row {row}: column {}: {cause}", name())))?;

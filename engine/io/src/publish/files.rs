@@ -49,7 +49,9 @@ pub(super) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
 
 fn hash_of(rows: &RoaringBitmap) -> u128 {
     let mut hasher = XxHash3_128::new();
-    rows.iter().for_each(|row| hasher.write(&row.to_le_bytes()));
+    for row in rows.iter() {
+        hasher.write(&row.to_le_bytes());
+    }
     hasher.finish_128()
 }
 

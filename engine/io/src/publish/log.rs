@@ -78,9 +78,11 @@ impl Log {
             )));
         }
         let stranger = match log.metadata["configuration"][OWNER].as_str() {
-            None => has_any(if log.folder.is_dir() { &log.folder } else { dest })
-                .then_some("something that was not published there"),
-            Some(former) => (former != source).then_some(former),
+            Some(former) if former != source => Some(former),
+            None if has_any(if log.folder.is_dir() { &log.folder } else { dest }) => {
+                Some("something that was not published there")
+            }
+            _ => None,
         };
         if let Some(stranger) = stranger {
             return Err(Error::invalid(format_args!(
@@ -122,7 +124,9 @@ impl Log {
                 SerializedFileReader::new(file).and_then(|reader| reader.into_iter().collect::<Result<Vec<_>, _>>());
             let rows = rows.map_err(|cause| Error::invalid(cause).at(path.display()))?;
             // Its removes are of files that it does not add.
-            rows.iter().map(row_to_json).for_each(|action| self.apply(&action));
+            for action in rows.iter().map(row_to_json) {
+                self.apply(&action);
+            }
         }
         self.len = version + 1;
         Ok(())
@@ -143,11 +147,12 @@ impl Log {
     fn replay(&mut self, text: &str) -> serde_json::Result<()> {
         let actions: Vec<Value> = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>()?;
         // A file whose vector changes is removed and added in one version, in either order.
-        actions
-            .iter()
-            .filter_map(|action| action["remove"]["path"].as_str())
-            .for_each(|path| drop(self.files.remove(path)));
-        actions.iter().for_each(|action| self.apply(action));
+        for path in actions.iter().filter_map(|action| action["remove"]["path"].as_str()) {
+            drop(self.files.remove(path));
+        }
+        for action in actions.iter() {
+            self.apply(action);
+        }
         self.len += 1;
         Ok(())
     }

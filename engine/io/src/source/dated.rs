@@ -13,7 +13,9 @@ pub(crate) fn by_date(files: &[PathBuf]) -> Result<BTreeMap<String, Vec<PathBuf>
         dates.entry(date_of(file)?).or_default().push(file.clone());
     }
     // The order of a date's files decides its digest, and must not depend on how they were listed.
-    dates.values_mut().for_each(|files| files.sort_by(|a, b| (a.file_name(), a).cmp(&(b.file_name(), b))));
+    for files in dates.values_mut() {
+        files.sort_by(|a, b| (a.file_name(), a).cmp(&(b.file_name(), b)));
+    }
     Ok(dates)
 }
 

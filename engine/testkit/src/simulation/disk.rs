@@ -241,12 +241,13 @@ impl Filesystem for SimulatedDisk {
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
-        self.machine().call(|machine, fails| match machine.list(path)?.is_empty() {
-            true => {
+        self.machine().call(|machine, fails| {
+            if machine.list(path)?.is_empty() {
                 machine.change(vec![(path.to_owned(), None)], fails);
                 Ok(())
+            } else {
+                Err(ErrorKind::DirectoryNotEmpty.into())
             }
-            false => Err(ErrorKind::DirectoryNotEmpty.into()),
         })
     }
 
@@ -259,7 +260,9 @@ impl Filesystem for SimulatedDisk {
         self.machine().call(|machine, fails| {
             if machine.does_sync(site) && !fails {
                 let in_folder = machine.unsynced_names.extract_if(.., |change| change[0].0.parent() == Some(path));
-                in_folder.for_each(|change| apply(&mut machine.durable_names, &change));
+                for change in in_folder {
+                    apply(&mut machine.durable_names, &change);
+                }
             }
             machine.node(path).map(drop)
         })
@@ -364,7 +367,9 @@ impl WritableFile for OpenFile {
             if fails {
                 file.save_at_random(&mut machine.random);
             } else if does_sync {
-                file.unsynced.drain(..).for_each(|(offset, bytes)| overwrite(&mut file.durable, offset, &bytes));
+                for (offset, bytes) in file.unsynced.drain(..) {
+                    overwrite(&mut file.durable, offset, &bytes);
+                }
             }
             Ok(())
         })

@@ -32,9 +32,13 @@ pub(super) fn write_scaled(value: i128, scale: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value.unsigned_abs()).as_bytes();
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
-    out.extend((value < 0).then_some(b'-'));
+    if value < 0 {
+        out.push(b'-');
+    }
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
-    out.extend((scale > 0).then_some(b'.'));
+    if scale > 0 {
+        out.push(b'.');
+    }
     out.extend(std::iter::repeat_n(b'0', scale - fraction.len()));
     out.extend_from_slice(fraction);
 }

@@ -121,11 +121,10 @@ fn parse_json<'a>(values: impl Iterator<Item = Option<&'a RawValue>>, ty: &Colum
     let mut bad_strings = Vec::new();
     for (row, value) in values.enumerate() {
         texts.append_option(value.map(RawValue::get).filter(|&json| json != "null").map(|json| {
-            match json.starts_with('"') {
-                true => {
-                    Cow::Owned(serde_json::from_str(json).inspect_err(|_| bad_strings.push(row)).unwrap_or_default())
-                }
-                false => Cow::Borrowed(json),
+            if json.starts_with('"') {
+                Cow::Owned(serde_json::from_str(json).inspect_err(|_| bad_strings.push(row)).unwrap_or_default())
+            } else {
+                Cow::Borrowed(json)
             }
         }));
     }

@@ -131,7 +131,9 @@ fn lists(column: &dyn Array) -> Result<Write<'_>> {
     Ok(Box::new(move |row, out| {
         out.push(b'[');
         for item in offsets[row]..offsets[row + 1] {
-            out.extend((item > offsets[row]).then_some(b','));
+            if item > offsets[row] {
+                out.push(b',');
+            }
             items.write_json(item as usize, out);
         }
         out.push(b']');

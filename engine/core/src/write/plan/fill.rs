@@ -40,9 +40,10 @@ pub(super) fn fill(base: &Base, chunk: &mut Chunk, in_force: &[InForce]) -> Resu
                 InForce::PreviousRow => slots.last().copied(),
                 InForce::Stored(_) => stored.next().map(|slot| Slot { source: STORED + slot.source, row: slot.row }),
             };
-            slots.push(match unsent.is_some_and(|unsent| unsent.value(row)) {
-                true => kept.unwrap_or(Slot { source: NULL, row: 0 }),
-                false => Slot { source: INPUT, row: row as u32 },
+            slots.push(if unsent.is_some_and(|unsent| unsent.value(row)) {
+                kept.unwrap_or(Slot { source: NULL, row: 0 })
+            } else {
+                Slot { source: INPUT, row: row as u32 }
             });
         }
         let null = new_null_array(base.schema.data_type(column_index), 1);

@@ -22,7 +22,9 @@ impl Profile {
         for (before, &column) in stored.iter().zip(schema.compared_columns()) {
             let mut changed = vec![false; pairs.len()];
             mark_differences(before, &values[column], &pairs, &mut changed)?;
-            columns_changed.iter_mut().zip(&changed).for_each(|(count, &changed)| *count += usize::from(changed));
+            for (count, &changed) in columns_changed.iter_mut().zip(&changed) {
+                *count += usize::from(changed);
+            }
             changed_by_column.push(changed);
         }
 

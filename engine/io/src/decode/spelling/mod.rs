@@ -149,7 +149,8 @@ impl Tally {
         self.readable += later.readable;
         self.open_cells += later.open_cells;
         self.proofs = [0, 1].map(|reading| self.proofs[reading] + later.proofs[reading]);
-        (self.open, self.respelled) = (self.open.take().or(later.open), self.respelled.take().or(later.respelled));
+        self.open = self.open.take().or(later.open);
+        self.respelled = self.respelled.take().or(later.respelled);
         self.fraction = self.fraction.take().or(later.fraction);
         self.strays.extend(later.strays.into_iter().take(MOST_STRAYS + 1 - self.strays.len()));
     }
@@ -251,9 +252,10 @@ impl Survey {
         let given = options.decimal_comma.filter(|_| is_number);
         // Where cells are not parted by semicolons, a point is a point. Between commas an integer's comma is no fraction.
         let is_usual = is_number
-            && match text.contains(',') {
-                true => delimiter == Some(b',') && candidate.ty.as_ref().is_some_and(ColumnType::is_integer),
-                false => delimiter != Some(b';'),
+            && if text.contains(',') {
+                delimiter == Some(b',') && candidate.ty.as_ref().is_some_and(ColumnType::is_integer)
+            } else {
+                delimiter != Some(b';')
             };
         match given {
             Some(reading) => Ok(reading),
@@ -273,9 +275,10 @@ impl Survey {
                             .into_owned()
                     });
                     let gap = if text.contains('/') { '/' } else { '-' };
-                    let (option, readings) = match is_number {
-                        true => ("decimal", ["point".to_owned(), "comma".to_owned()]),
-                        false => ("date_format", [format!("%m{gap}%d{gap}%Y"), format!("%d{gap}%m{gap}%Y")]),
+                    let (option, readings) = if is_number {
+                        ("decimal", ["point".to_owned(), "comma".to_owned()])
+                    } else {
+                        ("date_format", [format!("%m{gap}%d{gap}%Y"), format!("%d{gap}%m{gap}%Y")])
                     };
                     let message = format!(
                         "line {line}: column {}: {} may be {first} or {second}",
