@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use lalian_format::marks::NewMarks;
 use lalian_format::{FileId, RowId, Version};
 
-use crate::events::timeline::{hashes, probe};
+use crate::events::probe::{hashes, probe};
 use crate::kernel::order::Slot;
 use crate::kernel::select::pick_bytes;
 use crate::storage::segment::Segment;

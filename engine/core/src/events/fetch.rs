@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use arrow_array::{ArrayRef, new_empty_array};
+use lalian_format::RowId;
 
 use crate::Result;
 use crate::events::timeline::Event;
@@ -21,41 +22,46 @@ pub(crate) struct Fetched {
     pub(crate) slots: Vec<Slot>,
 }
 
+/// What is wanted of one segment.
+struct Request<'a> {
+    segment: &'a Segment,
+    /// Each row, and its index among all the rows that were asked for.
+    rows: Vec<(RowId, u32)>,
+}
+
 impl Fetched {
     /// `rows` name an index into [`Base::segments`] and a row there, in any order, and may repeat.
     pub(crate) fn new(base: &Base, column_indexes: &[usize], rows: impl Iterator<Item = Slot>) -> Result<Self> {
-        let mut wanted: Vec<Vec<(u32, u32)>> = Vec::new();
-        let mut source_of = vec![u32::MAX; base.segments.len()];
-        let mut segments = Vec::new();
+        const UNUSED: u32 = u32::MAX;
+        let mut requests: Vec<Request> = Vec::new();
+        let mut request_of_segment = vec![UNUSED; base.segments.len()];
         let mut count = 0;
         for slot in rows {
-            let source = &mut source_of[slot.source as usize];
-            if *source == u32::MAX {
-                *source = segments.len() as u32;
-                segments.push(&base.segments[slot.source as usize]);
-                wanted.push(Vec::new());
+            let request = &mut request_of_segment[slot.source as usize];
+            if *request == UNUSED {
+                *request = requests.len() as u32;
+                requests.push(Request { segment: &base.segments[slot.source as usize], rows: Vec::new() });
             }
-            wanted[*source as usize].push((slot.row, count));
+            requests[*request as usize].rows.push((slot.row, count));
             count += 1;
         }
+
         let mut sources = Vec::new();
         let mut slots = vec![Slot::default(); count as usize];
-        for (segment, mut wanted) in segments.into_iter().zip(wanted) {
-            wanted.sort_unstable();
-            let (columns, offsets) =
-                segment.fetch(&base.schema, column_indexes, &wanted.iter().map(|w| w.0).collect::<Vec<_>>())?;
-            for ((_, asked), row) in wanted.into_iter().zip(offsets) {
+        for mut request in requests {
+            // In order, so that each page is decoded once.
+            request.rows.sort_unstable();
+            let rows: Vec<RowId> = request.rows.iter().map(|&(row, _)| row).collect();
+            let (columns, offsets) = request.segment.fetch(&base.schema, column_indexes, &rows)?;
+            debug_assert_eq!(offsets.len(), rows.len());
+            for ((_, asked), row) in request.rows.into_iter().zip(offsets) {
                 slots[asked as usize] = Slot { source: sources.len() as u32, row };
             }
             sources.push(columns);
         }
         if sources.is_empty() {
-            sources.push(
-                column_indexes
-                    .iter()
-                    .map(|&column_index| new_empty_array(base.schema.data_type(column_index)))
-                    .collect(),
-            );
+            let empty = |&column_index| new_empty_array(base.schema.data_type(column_index));
+            sources.push(column_indexes.iter().map(empty).collect());
         }
         Ok(Self { sources, slots })
     }
@@ -102,7 +108,23 @@ pub(crate) fn cut_by_size<'a>(base: &Base, events: impl Iterator<Item = &'a Even
 #[inline]
 pub(crate) fn fingerprint(base: &Base, event: &Event) -> Result<Option<u16>> {
     let epoch = base.segments[event.segment as usize].index()?.fingerprint_epoch();
-    Ok((epoch == base.schema.definition().fingerprint_epoch).then_some(event.stamp.fingerprint))
+    let is_current = epoch == base.schema.definition().fingerprint_epoch;
+    Ok(is_current.then_some(event.stamp.fingerprint))
+}
+
+/// Whether two events of one key are identical, if their stamps can tell.
+#[inline]
+fn identical_by_stamps(base: &Base, a: &Event, b: &Event) -> Result<Option<bool>> {
+    if !a.is_row() || !b.is_row() {
+        return Ok(Some(a.is_row() == b.is_row()));
+    }
+    if a.slot() == b.slot() {
+        return Ok(Some(true));
+    }
+    Ok(match (fingerprint(base, a)?, fingerprint(base, b)?) {
+        (Some(a), Some(b)) if a != b => Some(false),
+        _ => None,
+    })
 }
 
 /// Whether the events of each pair, which share a key, are identical. Values are read only where nothing else tells.
@@ -110,20 +132,19 @@ pub(crate) fn identical<'a>(base: &Base, pairs: impl Iterator<Item = (&'a Event,
     let mut verdicts = Vec::new();
     let mut undecided = Vec::new();
     for (a, b) in pairs {
-        let proven_different = a.is_row() != b.is_row()
-            || (a.is_row() && fingerprint(base, a)?.zip(fingerprint(base, b)?).is_some_and(|(a, b)| a != b));
-        if a.is_row() && !proven_different && a.slot() != b.slot() {
+        let verdict = identical_by_stamps(base, a, b)?;
+        if verdict.is_none() {
             undecided.push((verdicts.len(), a.slot(), b.slot()));
         }
-        verdicts.push(!proven_different);
+        verdicts.push(verdict.unwrap_or_default());
     }
     if !undecided.is_empty() {
-        let rows = undecided.iter().map(|pair| pair.1).chain(undecided.iter().map(|pair| pair.2));
+        let rows = undecided.iter().map(|&(_, a, _)| a).chain(undecided.iter().map(|&(_, _, b)| b));
         let mut fetched = Fetched::new(base, base.schema.compared_columns(), rows)?;
         let seconds = fetched.slots.split_off(undecided.len());
         let differs = fetched.differs_from(&fetched.sources, &seconds)?;
-        for (pair, differs) in undecided.iter().zip(differs) {
-            verdicts[pair.0] = !differs;
+        for (&(pair, _, _), differs) in undecided.iter().zip(differs) {
+            verdicts[pair] = !differs;
         }
     }
     Ok(verdicts)

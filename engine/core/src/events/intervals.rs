@@ -15,7 +15,8 @@ use std::ops::Range;
 use lalian_format::{Position, Version};
 
 use super::fetch::identical;
-use super::timeline::{Event, Sight, Timelines};
+use super::sight::Sight;
+use super::timeline::{Event, Timelines};
 use crate::Result;
 use crate::storage::state::Base;
 

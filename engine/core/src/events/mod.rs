@@ -2,6 +2,8 @@
 
 pub(crate) mod fetch;
 pub(crate) mod intervals;
+pub(crate) mod probe;
+pub(crate) mod sight;
 pub(crate) mod slices;
 pub(crate) mod timeline;
 pub(crate) mod view;

@@ -1,19 +1,31 @@
 //! Each key's stored events, in order of position and version, read from the indexes alone.
-//! Reads, writes and compaction all decide here, and fetch values afterwards.
+//!
+//! Take one key of a sequence table. Commit 1 writes `a` at position 10, commit 2 writes `c` at 30, and commit 3 brings
+//! the late row `b` at 20. The three lie in three segments, and their timeline is:
+//!
+//! ```text
+//! event   position   version   end
+//! a       10         1         2      commit 2 put c after it
+//! b       20         3         3      it was never the last, so it is closed as it is written
+//! c       30         2         open
+//! ```
+//!
+//! The present is `c`, the one open event. At version 1 it was `a`, the one written by then and not yet ended. As of
+//! position 25 it is `b`, the last at or before that. `sight.rs` has the rule, and [`close`] works out the ends.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use arrow_array::{Array, BinaryArray};
-use lalian_format::index::{Stamp, leading_word};
-use lalian_format::{Position, RowId, Version, key};
+use lalian_format::index::Stamp;
+use lalian_format::{Position, RowId, Version};
 use roaring::RoaringBitmap;
 
+use super::probe::{hashes, likely_holders, probe, segments_around};
 use crate::Result;
 use crate::kernel::key_range::KeyRange;
-use crate::kernel::order::{self, Slot, rows_below};
+use crate::kernel::order::{self, Slot};
 use crate::kernel::select::pick_bytes;
-use crate::storage::segment::Segment;
 use crate::storage::state::Base;
 
 /// A stored row, and where it is.
@@ -26,6 +38,12 @@ pub(crate) struct Event {
 }
 
 impl Event {
+    #[inline]
+    pub(crate) fn stored_at(base: &Base, segment: u32, row: RowId) -> Result<Self> {
+        Ok(Self { stamp: base.segments[segment as usize].stamp(row)?, segment, row })
+    }
+
+    /// The order of a timeline.
     pub(crate) fn rank(&self) -> (Position, Version) {
         (self.stamp.position, self.stamp.version)
     }
@@ -70,143 +88,7 @@ impl RowSet {
     }
 }
 
-/// Which events a read sees.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Sight {
-    pub(crate) version: Version,
-    /// Only a sequence table needs this: in a plain one a time is a version.
-    pub(crate) position: Option<Position>,
-}
-
-impl Sight {
-    pub(crate) fn at(version: Version) -> Self {
-        Self { version, position: None }
-    }
-
-    /// The indexes of the segments that may hold a key's last event.
-    pub(crate) fn segments(self, base: &Base) -> Vec<u32> {
-        segments_where(base, |segment| self.may_need(segment))
-    }
-
-    #[inline]
-    fn may_need(self, segment: &Segment) -> bool {
-        let meta = segment.meta();
-        meta.versions.min <= self.version
-            && self.position.map_or(meta.ends.max > self.version, |position| meta.positions.min <= position)
-    }
-
-    /// Whether the event is its key's last, unless one of higher rank passes too. An end says nothing of the past of
-    /// a sequence table, where a late row is closed from birth and yet was in force at its own position.
-    #[inline]
-    pub(crate) fn admits(self, base: &Base, stamp: &Stamp) -> bool {
-        self.position.map_or(stamp.end > self.version, |position| stamp.position <= position)
-            && base.stands(stamp.version, self.version)
-    }
-
-    /// The last event of each of `keys`, which ascend, if it is open.
-    pub(crate) fn look_up(self, base: &Base, keys: &BinaryArray) -> Result<Vec<Option<Event>>> {
-        let hashes = hashes(keys);
-        let only_one_is_open = !self.needs_merge(base);
-        let mut lasts: Vec<Option<Event>> = vec![None; keys.len()];
-        let is_found = vec![std::cell::Cell::new(false); keys.len()];
-        for segment_index in self.segments(base) {
-            probe(
-                &base.segments[segment_index as usize],
-                keys,
-                &hashes,
-                |at| !is_found[at].get(),
-                |at, rows| {
-                    if let Some(event) = self.last_of(base, segment_index, rows)? {
-                        lasts[at] = lasts[at].filter(|other| other.rank() > event.rank()).or(Some(event));
-                        is_found[at].set(only_one_is_open);
-                    }
-                    Ok(())
-                },
-            )?;
-        }
-        Ok(lasts)
-    }
-
-    /// The same for one key.
-    pub(crate) fn look_up_one(self, base: &Base, key: &[u8]) -> Result<Option<Event>> {
-        let with_history = self.position.is_some() || self.version < base.last_history_end;
-        let needed = segments_around(base, key, with_history)
-            .filter(|&segment_index| self.may_need(&base.segments[segment_index as usize]));
-        let mut last = None::<Event>;
-        for segment_index in likely_holders(base, key, needed)? {
-            let found = self.last_of(
-                base,
-                segment_index,
-                base.segments[segment_index as usize].index()?.finder()?.rows_of(key)?,
-            )?;
-            if found.is_some() && !self.needs_merge(base) {
-                return Ok(found);
-            }
-            last = last.into_iter().chain(found).max_by_key(Event::rank);
-        }
-        Ok(last)
-    }
-
-    #[inline]
-    fn last_of(self, base: &Base, segment: u32, rows: Range<RowId>) -> Result<Option<Event>> {
-        for row in rows.rev() {
-            let stamp = base.segments[segment as usize].stamp(row)?;
-            if self.admits(base, &stamp) {
-                return Ok(Some(Event { stamp, segment, row }));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Whether a key may have several events that [`Sight::admits`].
-    #[inline]
-    pub(crate) fn needs_merge(self, base: &Base) -> bool {
-        self.position.is_some() || !base.schema.rules().closes_on_write
-    }
-
-    /// The last event of a timeline, which may be a tombstone.
-    #[inline]
-    pub(crate) fn last<'a>(self, base: &Base, timeline: &'a [Event]) -> Option<&'a Event> {
-        // A search, since a load may ask this of one long timeline for each of its rows.
-        let end = self.position.map_or(timeline.len(), |p| timeline.partition_point(|event| event.stamp.position <= p));
-        timeline[..end].iter().rfind(|event| self.admits(base, &event.stamp))
-    }
-}
-
-pub(crate) fn segments_where(base: &Base, test: impl Fn(&Segment) -> bool) -> Vec<u32> {
-    base.segments.iter().zip(0..).filter(|(segment, _)| test(segment)).map(|(_, segment_index)| segment_index).collect()
-}
-
-/// The indexes of the segments that could hold `key`: one from each rowset, or more where its rows span several.
-#[inline]
-pub(crate) fn segments_around<'a>(base: &'a Base, key: &'a [u8], with_history: bool) -> impl Iterator<Item = u32> {
-    let word = leading_word(key);
-    base.current.iter().chain(base.history.iter().take_while(move |_| with_history)).flat_map(move |rowset| {
-        let segments = &base.segments[rowset.clone()];
-        let first = segments.partition_point(|segment| segment.compare_last_key(word, key).is_lt());
-        let ending_in_it =
-            segments[first..].iter().take_while(|segment| segment.compare_last_key(word, key).is_eq()).count();
-        (rowset.start + first) as u32..rowset.end.min(rowset.start + first + ending_in_it + 1) as u32
-    })
-}
-
-/// Those of `segment_indexes` whose filters pass `key`. No test waits for the outcome of another, so their cache misses overlap.
-#[inline]
-fn likely_holders(base: &Base, key: &[u8], segment_indexes: impl Iterator<Item = u32>) -> Result<Vec<u32>> {
-    let hash = key::hash(key);
-    let mut all = Vec::with_capacity(base.current.len() + base.history.len());
-    let mut passed = 0;
-    all.extend(segment_indexes);
-    for at in 0..all.len() {
-        let segment_index = all[at];
-        all[passed] = segment_index;
-        passed += usize::from(base.segments[segment_index as usize].index()?.may_hold(hash)?);
-    }
-    all.truncate(passed);
-    Ok(all)
-}
-
-/// Whether `new`, arriving when `last` is its key's last event, takes that place.
+/// Whether `new`, arriving when `last` is its key's last event, becomes the last.
 pub(crate) fn supersedes(base: &Base, new: &Stamp, last: &Stamp) -> bool {
     new.position >= last.position || base.voided_at(last.version) <= new.version
 }
@@ -223,60 +105,24 @@ pub(crate) fn close(base: &Base, timeline: &mut [Event]) {
     let mut last: Option<&mut Stamp> = None;
     for stamp in by_version {
         stamp.end = stamp.end.min(base.voided_at(stamp.version));
-        match last {
-            Some(ref earlier) if !supersedes(base, stamp, earlier) => stamp.end = stamp.version,
-            _ => {
-                let version = stamp.version;
-                if let Some(earlier) = last.replace(stamp) {
-                    earlier.end = earlier.end.min(version);
-                }
-            }
+        if last.as_ref().is_some_and(|last| !supersedes(base, stamp, last)) {
+            stamp.end = stamp.version;
+            continue;
         }
-    }
-}
-
-/// Calls `visit` with the index into `keys`, which ascend, and the rows, of each key that `segment` holds.
-pub(crate) fn probe(
-    segment: &Segment,
-    keys: &BinaryArray,
-    hashes: &[u64],
-    mut is_wanted: impl FnMut(usize) -> bool,
-    mut visit: impl FnMut(usize, Range<RowId>) -> Result<()>,
-) -> Result<()> {
-    let bounds = &segment.meta().keys;
-    let first = rows_below(keys, &bounds.min);
-    let last = rows_below(keys, &bounds.max);
-    let candidates = first..last + (last..keys.len()).take_while(|&at| keys.value(at) == bounds.max).count();
-    if candidates.is_empty() {
-        return Ok(());
-    }
-    let index = segment.index()?;
-    let mut finder = None;
-    let mut last_was_found = false;
-    for at in candidates {
-        // Where keys are being found, the filter would only say yes.
-        if is_wanted(at) && (last_was_found || index.may_hold(hashes[at])?) {
-            let finder = match &mut finder {
-                Some(finder) => finder,
-                None => finder.insert(index.finder()?),
-            };
-            let rows = finder.rows_of(keys.value(at))?;
-            last_was_found = !rows.is_empty();
-            visit(at, rows)?;
+        if let Some(replaced) = last {
+            replaced.end = replaced.end.min(stamp.version);
         }
+        last = Some(stamp);
     }
-    Ok(())
-}
-
-pub(crate) fn hashes(keys: &BinaryArray) -> Vec<u64> {
-    (0..keys.len()).map(|at| key::hash(keys.value(at))).collect()
 }
 
 /// The timelines of some keys, in key order.
 pub(crate) struct Timelines {
     events: Vec<Event>,
+    /// Where each timeline starts in `events`, and last where they all end.
     starts: Vec<u32>,
     key_sources: Vec<BinaryArray>,
+    /// Where each timeline's key is in `key_sources`.
     keys: Vec<Slot>,
 }
 
@@ -287,7 +133,10 @@ impl Timelines {
         let mut pieces = Vec::new();
         for &segment_index in segments {
             let segment = &base.segments[segment_index as usize];
-            let rows = if segment.overlaps(range) { segment.rows_in(range)? } else { continue };
+            if !segment.overlaps(range) {
+                continue;
+            }
+            let rows = segment.rows_in(range)?;
             if !rows.is_empty() {
                 key_sources.push(segment.index()?.keys(rows.clone())?);
                 pieces.push((segment_index, rows.start, segment.stamps(rows)?));
@@ -307,20 +156,15 @@ impl Timelines {
         let hashes = hashes(keys);
         let mut found = Vec::new();
         for &segment_index in segments {
-            let segment = &base.segments[segment_index as usize];
-            probe(
-                segment,
-                keys,
-                &hashes,
-                |_| true,
-                |at, rows| {
-                    for row in rows {
-                        found.push((at, Event { stamp: segment.stamp(row)?, segment: segment_index, row }));
-                    }
-                    Ok(())
-                },
-            )?;
+            let collect = |key: usize, rows: Range<RowId>| {
+                for row in rows {
+                    found.push((key, Event::stored_at(base, segment_index, row)?));
+                }
+                Ok(())
+            };
+            probe(&base.segments[segment_index as usize], keys, &hashes, |_| true, collect)?;
         }
+        // A counting sort by key.
         let mut starts = vec![0; keys.len() + 1];
         for (at, _) in found.iter() {
             starts[at + 1] += 1;
@@ -345,7 +189,7 @@ impl Timelines {
         for segment_index in likely_holders(base, bytes, segments_around(base, bytes, true))? {
             let segment = &base.segments[segment_index as usize];
             for row in segment.index()?.finder()?.rows_of(bytes)? {
-                events.push(Event { stamp: segment.stamp(row)?, segment: segment_index, row });
+                events.push(Event::stored_at(base, segment_index, row)?);
             }
         }
         Ok(Self {
@@ -358,7 +202,10 @@ impl Timelines {
     }
 
     fn ranked(mut self) -> Self {
-        if self.events.len() > self.keys.len() || self.starts.windows(2).any(|pair| pair[0] == pair[1]) {
+        debug_assert_eq!(self.starts.len(), self.keys.len() + 1);
+        debug_assert_eq!(self.starts[self.keys.len()] as usize, self.events.len());
+        let each_key_has_one_event = self.starts.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+        if !each_key_has_one_event {
             self.for_each_mut(|timeline| timeline.sort_unstable_by_key(Event::rank));
         }
         self

@@ -12,7 +12,8 @@ use lalian_format::marks::NewMarks;
 use lalian_format::segment::StoredRows;
 use lalian_format::{RowId, Version, fingerprint};
 
-use crate::events::timeline::{Event, Sight, close};
+use crate::events::sight::Sight;
+use crate::events::timeline::{Event, close};
 use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::kernel::select::pick_bytes;
@@ -39,10 +40,15 @@ pub(crate) fn unflushed_rows(
     version: Version,
 ) -> Result<Unflushed> {
     let parts = Memtable::read_events(memtables, keys, version, |events| {
-        let mut filled = 0;
-        let parts = events.chunk_by(|(_, a), (_, b)| {
-            filled += a.key.len() + a.values.map_or(0, <[u8]>::len);
-            filled < PART_BYTES || a.key == b.key || std::mem::take(&mut filled) == 0
+        let mut part_bytes = 0;
+        let parts = events.chunk_by(|(_, event), (_, next)| {
+            part_bytes += event.key.len() + event.values.map_or(0, <[u8]>::len);
+            // The ends of a key's events are worked out together, so a part never splits them.
+            let goes_on = part_bytes < PART_BYTES || event.key == next.key;
+            if !goes_on {
+                part_bytes = 0;
+            }
+            goes_on
         });
         parts.map(|events| to_rows(&base.schema, events)).collect::<Result<Vec<_>>>()
     })?;
@@ -94,6 +100,7 @@ fn close_rows(
     let mut timeline = Vec::new();
     for ((start, end), stored) in starts.iter().zip(ends).zip(stored) {
         let stamps_of_key = &mut rows.stamps[start.row as usize..end];
+        // The stored event comes last in the list, but `close` goes by versions.
         timeline.clear();
         timeline.extend(stamps_of_key.iter().map(|&stamp| Event { stamp, ..Event::default() }).chain(stored));
         close(base, &mut timeline);
@@ -111,14 +118,15 @@ impl State {
     /// A base whose segments hold every event of `keys`, those of the memtables included.
     pub(crate) fn view(&self, keys: Keys) -> Result<Arc<Base>> {
         self.process.check()?;
-        match (self.whole.get(), keys) {
-            _ if self.unflushed_bytes() == 0 => Ok(self.base.clone()),
-            (Some(whole), _) => Ok(whole.clone()),
-            (None, Keys::Within(range)) if *range == KeyRange::default() => {
-                get_or_try_init(&self.whole, || self.build_view(keys)).cloned()
-            }
-            _ => self.build_view(keys),
+        if self.unflushed_bytes() == 0 {
+            return Ok(self.base.clone());
         }
+        // The view of all keys is kept, and then serves every later read of this state.
+        let wants_all_keys = matches!(keys, Keys::Within(range) if *range == KeyRange::default());
+        if wants_all_keys || self.whole.get().is_some() {
+            return get_or_try_init(&self.whole, || self.build_view(keys)).cloned();
+        }
+        self.build_view(keys)
     }
 
     fn build_view(&self, keys: Keys) -> Result<Arc<Base>> {

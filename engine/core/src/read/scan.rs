@@ -12,7 +12,7 @@ use super::part::Part;
 use super::snapshot::Snapshot;
 use super::visible::{Piece, pieces};
 use crate::events::fetch::gather;
-use crate::events::timeline::Sight;
+use crate::events::sight::Sight;
 use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::{Slot, order};
 use crate::kernel::select::pick_bytes;
@@ -118,17 +118,21 @@ impl Snapshot {
             let batches = pipeline::map(slices.into_iter().map(Ok), threads, move |slice| scan.in_order(&slice));
             return Ok(Batches::new(output, pipeline::flatten(batches)));
         }
-        let tasks: Vec<(u32, Option<Piece>)> = if sight.needs_merge(&scan.base) {
-            self.merged_pieces(&scan, range.clone())?.map(|piece| (piece.segment, Some(piece))).collect()
-        } else {
-            scan.segments.iter().map(|&segment_index| (segment_index, None)).collect()
+        if sight.needs_merge(&scan.base) {
+            let merged: Vec<Piece> = self.merged_pieces(&scan, range)?.collect();
+            let read = move |piece| scan.read(&scan.refine(piece)?);
+            return Ok(Batches::new(
+                output,
+                pipeline::flatten(pipeline::map(merged.into_iter().map(Ok), threads, read)),
+            ));
+        }
+        // The marks are complete, so each segment can be read by itself.
+        let segments = scan.segments.clone();
+        let read = move |segment_index| match pieces(&scan.base, scan.sight, &[segment_index], &range)?.pop() {
+            Some(piece) => scan.read(&scan.refine(piece)?),
+            None => Ok(Vec::new()),
         };
-        let batches = pipeline::map(tasks.into_iter().map(Ok), threads, move |(column_index, merged)| {
-            let piece =
-                if merged.is_some() { merged } else { pieces(&scan.base, scan.sight, &[column_index], &range)?.pop() };
-            piece.map_or(Ok(Vec::new()), |piece| scan.read(&scan.refine(piece)?))
-        });
-        Ok(Batches::new(output, pipeline::flatten(batches)))
+        Ok(Batches::new(output, pipeline::flatten(pipeline::map(segments.into_iter().map(Ok), threads, read))))
     }
 
     /// One piece for each segment, so that the scan reads it in one pass and not slice by slice.
@@ -139,11 +143,9 @@ impl Snapshot {
         let mut joined: BTreeMap<u32, (RowId, BooleanBufferBuilder)> = BTreeMap::new();
         for piece in pipeline::flatten(pipeline::map(slices.into_iter().map(Ok), self.budget.threads, merge)) {
             let piece = piece?;
-            joined
-                .entry(piece.segment)
-                .or_insert((piece.first, BooleanBufferBuilder::new(0)))
-                .1
-                .append_buffer(&piece.mask);
+            let (first, mask) = joined.entry(piece.segment).or_insert((piece.first, BooleanBufferBuilder::new(0)));
+            debug_assert_eq!(*first + mask.len() as RowId, piece.first, "slices follow one another");
+            mask.append_buffer(&piece.mask);
         }
         Ok(joined.into_iter().map(|(segment, (first, mut mask))| Piece { segment, first, mask: mask.finish() }))
     }
@@ -178,12 +180,18 @@ impl Scan {
         seen.retain(|piece| piece.mask.count_set_bits() > 0);
         let meta = |piece: &Piece| self.base.segments[piece.segment as usize].meta();
         seen.sort_by(|a, b| meta(a).keys.min.cmp(&meta(b).keys.min));
-        if seen.windows(2).all(|pair| meta(&pair[0]).keys.max < meta(&pair[1]).keys.min) {
+        let are_disjoint = seen.windows(2).all(|pair| meta(&pair[0]).keys.max < meta(&pair[1]).keys.min);
+        if are_disjoint {
             return Ok(seen.iter().map(|piece| self.read(piece)).collect::<Result<Vec<_>>>()?.concat());
         }
+        self.interleave(&seen)
+    }
+
+    /// Orders the seen rows by the keys in their indexes, and only then fetches their values.
+    fn interleave(&self, seen: &[Piece]) -> Result<Vec<RecordBatch>> {
         let mut keys = Vec::new();
         let mut rows = Vec::new();
-        for piece in &seen {
+        for piece in seen {
             let all = self.base.segments[piece.segment as usize].index()?.keys(piece.rows())?;
             let seen_rows: Vec<_> = piece.mask.set_indices_u32().map(|row| Slot { source: 0, row }).collect();
             keys.push(pick_bytes(&[&all], &seen_rows)?);

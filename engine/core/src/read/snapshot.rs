@@ -5,8 +5,9 @@ use lalian_format::{Position, Version};
 
 use super::batches::batch;
 use crate::events::fetch::gather;
+use crate::events::sight::Sight;
 use crate::events::slices::Slicer;
-use crate::events::timeline::{Event, Sight};
+use crate::events::timeline::Event;
 use crate::kernel::key_range::KeyRange;
 use crate::runtime::budget::Budget;
 use crate::storage::memtable::Keys;

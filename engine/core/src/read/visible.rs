@@ -6,8 +6,11 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use lalian_format::RowId;
 
 use crate::Result;
-use crate::events::timeline::{Event, Sight, Timelines, hashes, probe};
+use crate::events::probe::{hashes, probe};
+use crate::events::sight::Sight;
+use crate::events::timeline::{Event, Timelines};
 use crate::kernel::key_range::KeyRange;
+use crate::storage::segment::Segment;
 use crate::storage::state::Base;
 
 /// Some rows of one segment, and which of them are seen.
@@ -23,103 +26,115 @@ impl Piece {
     }
 }
 
+/// The rows of one segment that lie in the range of keys being read.
+struct Span<'a> {
+    segment_index: u32,
+    segment: &'a Segment,
+    rows: Range<RowId>,
+}
+
+impl Span<'_> {
+    fn open_rows(&self, sight: Sight) -> Result<BooleanBuffer> {
+        self.segment.open_at(sight.version, self.rows.clone())
+    }
+
+    fn into_piece(self, mask: BooleanBuffer) -> Piece {
+        debug_assert_eq!(mask.len(), self.rows.len());
+        Piece { segment: self.segment_index, first: self.rows.start, mask }
+    }
+}
+
 /// The rows that `sight` sees in `range`. If it needs a merge, `segments` are all of [`Sight::segments`].
 pub(crate) fn pieces(base: &Base, sight: Sight, segments: &[u32], range: &KeyRange) -> Result<Vec<Piece>> {
     let mut spans = Vec::new();
-    for &segment_index in
-        segments.iter().filter(|&&segment_index| base.segments[segment_index as usize].overlaps(range))
-    {
-        spans.extend(
-            Some((segment_index, base.segments[segment_index as usize].rows_in(range)?))
-                .filter(|(_, rows)| !rows.is_empty()),
-        );
+    for &segment_index in segments {
+        let segment = &base.segments[segment_index as usize];
+        if !segment.overlaps(range) {
+            continue;
+        }
+        let rows = segment.rows_in(range)?;
+        if !rows.is_empty() {
+            spans.push(Span { segment_index, segment, rows });
+        }
     }
-    if sight.needs_merge(base) {
-        return merge(base, sight, spans, range);
-    }
-    let piece = |(segment, rows): (u32, Range<RowId>)| {
-        Ok(Piece { segment, first: rows.start, mask: base.segments[segment as usize].open_at(sight.version, rows)? })
+    let masks = if sight.needs_merge(base) {
+        merge(base, sight, &spans, range)?
+    } else {
+        spans.iter().map(|span| span.open_rows(sight)).collect::<Result<_>>()?
     };
-    spans.into_iter().map(piece).collect()
+    Ok(spans.into_iter().zip(masks).map(|(span, mask)| span.into_piece(mask)).collect())
 }
 
-/// The largest rowset usually dwarfs the rest. Then it passes through undecoded, and only the keys of the others are
-/// merged and looked up in it.
-fn merge(base: &Base, sight: Sight, spans: Vec<(u32, Range<RowId>)>, range: &KeyRange) -> Result<Vec<Piece>> {
-    let segment = |segment_index: u32| &base.segments[segment_index as usize];
-    let passing = passing_through(base, sight, &spans)?;
-    let mut masks = Vec::new();
-    let mut mask_of = vec![0; base.segments.len()];
-    for (segment_index, rows) in &spans {
-        let mut mask = BooleanBufferBuilder::new(rows.len());
-        if passing.contains(segment_index) {
-            mask.append_buffer(&segment(*segment_index).open_at(sight.version, rows.clone())?)
+/// A mask for each of `spans`.
+///
+/// The largest rowset usually dwarfs the rest. Then its keys are not decoded: its open rows start as seen, and only the
+/// keys of the other rowsets are merged and looked up in it.
+fn merge(base: &Base, sight: Sight, spans: &[Span], range: &KeyRange) -> Result<Vec<BooleanBuffer>> {
+    let passing = passing_through(base, sight, spans)?;
+    let mut masks = Vec::with_capacity(spans.len());
+    let mut span_of_segment = vec![0; base.segments.len()];
+    let mut merged = Vec::new();
+    for span in spans {
+        let mut mask = BooleanBufferBuilder::new(span.rows.len());
+        if passing.iter().any(|passing| passing.segment_index == span.segment_index) {
+            mask.append_buffer(&span.open_rows(sight)?);
         } else {
-            mask.append_n(rows.len(), false)
+            mask.append_n(span.rows.len(), false);
+            merged.push(span.segment_index);
         }
-        mask_of[*segment_index as usize] = masks.len();
+        span_of_segment[span.segment_index as usize] = masks.len();
         masks.push(mask);
     }
-    let mut set = |event: &Event, is_seen: bool| {
-        let at = mask_of[event.segment as usize];
-        masks[at].set_bit((event.row - spans[at].1.start) as usize, is_seen);
+    let mut set_seen = |event: &Event, is_seen: bool| {
+        let span = span_of_segment[event.segment as usize];
+        masks[span].set_bit((event.row - spans[span].rows.start) as usize, is_seen);
     };
 
-    let merged: Vec<u32> = spans
-        .iter()
-        .map(|(segment_index, _)| *segment_index)
-        .filter(|segment_index| !passing.contains(segment_index))
-        .collect();
     let timelines = Timelines::of_range(base, &merged, range)?;
     let mut winners: Vec<Option<&Event>> = timelines.iter().map(|timeline| sight.last(base, timeline)).collect();
     if !passing.is_empty() && !winners.is_empty() {
         let keys = timelines.keys(0..timelines.len())?;
         let hashes = hashes(&keys);
-        for &segment_index in &passing {
-            probe(
-                segment(segment_index),
-                &keys,
-                &hashes,
-                |_| true,
-                |at, rows| {
-                    for row in rows {
-                        let rival = Event { stamp: segment(segment_index).stamp(row)?, segment: segment_index, row };
-                        match winners[at] {
-                            Some(winner) if winner.rank() > rival.rank() => set(&rival, false),
-                            _ if sight.admits(base, &rival.stamp) => winners[at] = None,
-                            _ => {}
-                        }
+        for span in passing {
+            let contest = |key: usize, rows: Range<RowId>| {
+                for row in rows {
+                    let rival = Event::stored_at(base, span.segment_index, row)?;
+                    if winners[key].is_some_and(|winner| winner.rank() > rival.rank()) {
+                        set_seen(&rival, false);
+                    } else if sight.admits(base, &rival.stamp) {
+                        winners[key] = None;
                     }
-                    Ok(())
-                },
-            )?;
+                }
+                Ok(())
+            };
+            probe(span.segment, &keys, &hashes, |_| true, contest)?;
         }
     }
-    winners.into_iter().flatten().filter(|winner| winner.is_row()).for_each(|winner| set(winner, true));
-    let piece = |((segment, rows), mut mask): ((u32, Range<RowId>), BooleanBufferBuilder)| Piece {
-        segment,
-        first: rows.start,
-        mask: mask.finish(),
-    };
-    Ok(spans.into_iter().zip(masks).map(piece).collect())
+    for winner in winners.into_iter().flatten().filter(|winner| winner.is_row()) {
+        set_seen(winner, true);
+    }
+    Ok(masks.iter_mut().map(BooleanBufferBuilder::finish).collect())
 }
 
-/// The segments of the rowset that holds most of the rows, if its rows cannot hide one another.
-fn passing_through(base: &Base, sight: Sight, spans: &[(u32, Range<RowId>)]) -> Result<Vec<u32>> {
-    let meta = |span: &(u32, Range<RowId>)| base.segments[span.0 as usize].meta();
-    let rows = |spans: &[(u32, Range<RowId>)]| spans.iter().map(|span| span.1.len()).sum::<usize>();
-    let rowsets = spans.chunk_by(|a, b| meta(a).rowset == meta(b).rowset);
-    let Some(largest) = rowsets.max_by_key(|rowset| rows(rowset)).filter(|largest| 2 * rows(largest) > rows(spans))
-    else {
-        return Ok(Vec::new());
-    };
-    let mut is_simple =
-        sight.position.is_none() && largest.windows(2).all(|pair| meta(&pair[0]).keys.max < meta(&pair[1]).keys.min);
-    for span in largest {
-        let versions = meta(span).versions;
-        let has_void_rows =
-            base.retention.voids.iter().any(|void| void.target < versions.max && versions.min < void.rollback);
-        is_simple &= !has_void_rows && base.segments[span.0 as usize].index()?.has_unique_keys();
+/// The spans of the rowset that holds most of the rows, if its rows cannot hide one another. Otherwise none.
+fn passing_through<'a>(base: &Base, sight: Sight, spans: &'a [Span<'a>]) -> Result<&'a [Span<'a>]> {
+    let row_count = |spans: &[Span]| spans.iter().map(|span| span.rows.len()).sum::<usize>();
+    let rowsets = spans.chunk_by(|a, b| a.segment.meta().rowset == b.segment.meta().rowset);
+    let largest = rowsets.max_by_key(|rowset| row_count(rowset)).unwrap_or_default();
+    // At a position, an open row may be too late to be seen, and a closed one in force.
+    if sight.position.is_some() || 2 * row_count(largest) <= row_count(spans) {
+        return Ok(&[]);
     }
-    Ok(largest.iter().map(|span| span.0).filter(|_| is_simple).collect())
+    if largest.windows(2).any(|pair| pair[0].segment.meta().keys.max >= pair[1].segment.meta().keys.min) {
+        return Ok(&[]);
+    }
+    for span in largest {
+        let versions = span.segment.meta().versions;
+        let may_have_void_rows =
+            base.retention.voids.iter().any(|void| void.target < versions.max && versions.min < void.rollback);
+        if may_have_void_rows || !span.segment.index()?.has_unique_keys() {
+            return Ok(&[]);
+        }
+    }
+    Ok(largest)
 }

@@ -5,7 +5,8 @@ use lalian_format::inline::{Cell, InlineEvent, take_cell};
 use lalian_format::{Version, fingerprint, key};
 
 use crate::events::fetch;
-use crate::events::timeline::{Event, Sight};
+use crate::events::sight::Sight;
+use crate::events::timeline::Event;
 use crate::storage::state::{Base, State};
 use crate::{ColumnType, Error, Result, TableSchema};
 

@@ -5,7 +5,8 @@ use arrow_array::BinaryArray;
 
 use super::point::{self, VALUE};
 use super::range::{self, Entries};
-use crate::events::timeline::{Sight, Timelines};
+use crate::events::sight::Sight;
+use crate::events::timeline::Timelines;
 use crate::storage::memtable::Keys;
 use crate::storage::turn::Turn;
 use crate::values::text::system_time;

@@ -16,7 +16,8 @@ use lalian_format::{Position, Version};
 
 use crate::compaction::rewrite_without;
 use crate::events::intervals::{Step, steps};
-use crate::events::timeline::{Event, RowSet, Timelines, segments_where};
+use crate::events::probe::segments_where;
+use crate::events::timeline::{Event, RowSet, Timelines};
 use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::runtime::pipeline;

@@ -6,7 +6,9 @@ use lalian_format::manifest::Retention;
 use lalian_format::{Position, Version};
 
 use crate::compaction::rewrite_without;
-use crate::events::timeline::{Event, RowSet, Sight, Timelines, segments_where};
+use crate::events::probe::segments_where;
+use crate::events::sight::Sight;
+use crate::events::timeline::{Event, RowSet, Timelines};
 use crate::storage::directory::Drafts;
 use crate::storage::state::State;
 use crate::storage::turn::Turn;

@@ -13,7 +13,9 @@ use lalian_format::segment::StoredRows;
 use lalian_format::{Position, Version, fingerprint};
 
 use crate::events::fetch::{Fetched, identical};
-use crate::events::timeline::{Event, Sight, segments_where};
+use crate::events::probe::segments_where;
+use crate::events::sight::Sight;
+use crate::events::timeline::Event;
 use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::read::changes::{writers_of, written_timelines};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use lalian_format::{Version, fingerprint};
 
-use crate::events::timeline::{Event, Timelines, segments_where};
+use crate::events::probe::segments_where;
+use crate::events::timeline::{Event, Timelines};
 use crate::kernel::key_range::KeyRange;
 use crate::runtime::pipeline;
 use crate::storage::file_name::FileName;

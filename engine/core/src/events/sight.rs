@@ -1,0 +1,129 @@
+//! The one rule of visibility: which event of a key a read sees.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use arrow_array::{Array, BinaryArray};
+use lalian_format::index::Stamp;
+use lalian_format::{Position, RowId, Version};
+
+use super::probe::{hashes, likely_holders, probe, segments_around, segments_where};
+use super::timeline::Event;
+use crate::Result;
+use crate::storage::segment::Segment;
+use crate::storage::state::Base;
+
+/// The moment that a read looks at.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Sight {
+    pub(crate) version: Version,
+    /// Only a sequence table needs this: in a plain one a time is a version.
+    pub(crate) position: Option<Position>,
+}
+
+impl Sight {
+    pub(crate) fn at(version: Version) -> Self {
+        Self { version, position: None }
+    }
+
+    /// Whether the event is its key's last, unless one of higher rank passes too.
+    #[inline]
+    pub(crate) fn admits(self, base: &Base, stamp: &Stamp) -> bool {
+        let is_in_force = match self.position {
+            None => stamp.end > self.version,
+            // The end is no guide here. A late row is closed as it is written, yet was in force at its own position.
+            Some(position) => stamp.position <= position,
+        };
+        is_in_force && base.stands(stamp.version, self.version)
+    }
+
+    /// Whether a key may have several events that [`Sight::admits`].
+    #[inline]
+    pub(crate) fn needs_merge(self, base: &Base) -> bool {
+        self.position.is_some() || !base.schema.rules().closes_on_write
+    }
+
+    /// The last event of a timeline, which may be a tombstone.
+    #[inline]
+    pub(crate) fn last<'a>(self, base: &Base, timeline: &'a [Event]) -> Option<&'a Event> {
+        // A search, since a load may ask this of one long timeline for each of its rows.
+        let end = match self.position {
+            Some(position) => timeline.partition_point(|event| event.stamp.position <= position),
+            None => timeline.len(),
+        };
+        timeline[..end].iter().rfind(|event| self.admits(base, &event.stamp))
+    }
+
+    /// The indexes of the segments that may hold a key's last event.
+    pub(crate) fn segments(self, base: &Base) -> Vec<u32> {
+        segments_where(base, |segment| self.may_need(segment))
+    }
+
+    /// [`Sight::admits`], for the bounds of a whole segment.
+    #[inline]
+    fn may_need(self, segment: &Segment) -> bool {
+        let meta = segment.meta();
+        let may_be_in_force = match self.position {
+            None => meta.ends.max > self.version,
+            Some(position) => meta.positions.min <= position,
+        };
+        may_be_in_force && meta.versions.min <= self.version
+    }
+
+    /// The last event of each of `keys`, which ascend, if it is open.
+    pub(crate) fn look_up(self, base: &Base, keys: &BinaryArray) -> Result<Vec<Option<Event>>> {
+        let hashes = hashes(keys);
+        let first_hit_is_final = !self.needs_merge(base);
+        let mut lasts: Vec<Option<Event>> = vec![None; keys.len()];
+        let is_final = vec![Cell::new(false); keys.len()];
+        for segment_index in self.segments(base) {
+            let is_wanted = |key: usize| !is_final[key].get();
+            let keep_the_later = |key: usize, rows: Range<RowId>| {
+                if let Some(event) = self.last_of(base, segment_index, rows)? {
+                    lasts[key] = Some(later_of(lasts[key], event));
+                    is_final[key].set(first_hit_is_final);
+                }
+                Ok(())
+            };
+            probe(&base.segments[segment_index as usize], keys, &hashes, is_wanted, keep_the_later)?;
+        }
+        Ok(lasts)
+    }
+
+    /// The same for one key.
+    pub(crate) fn look_up_one(self, base: &Base, key: &[u8]) -> Result<Option<Event>> {
+        let with_history = self.position.is_some() || self.version < base.last_history_end;
+        let needed = segments_around(base, key, with_history)
+            .filter(|&segment_index| self.may_need(&base.segments[segment_index as usize]));
+        let mut last = None;
+        for segment_index in likely_holders(base, key, needed)? {
+            let rows = base.segments[segment_index as usize].index()?.finder()?.rows_of(key)?;
+            let Some(event) = self.last_of(base, segment_index, rows)? else { continue };
+            if !self.needs_merge(base) {
+                return Ok(Some(event));
+            }
+            last = Some(later_of(last, event));
+        }
+        Ok(last)
+    }
+
+    /// `rows` are one key's, so they ascend in rank.
+    #[inline]
+    fn last_of(self, base: &Base, segment_index: u32, rows: Range<RowId>) -> Result<Option<Event>> {
+        for row in rows.rev() {
+            let event = Event::stored_at(base, segment_index, row)?;
+            if self.admits(base, &event.stamp) {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[inline]
+fn later_of(known: Option<Event>, found: Event) -> Event {
+    match known {
+        Some(known) if known.rank() > found.rank() => known,
+        _ => found,
+    }
+}
