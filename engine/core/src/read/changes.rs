@@ -38,23 +38,29 @@ impl Change {
         (before != after).then_some(Self { version, before, after })
     }
 
-    fn images(&self) -> impl Iterator<Item = (&Self, &Event, &'static str)> {
-        let before =
-            self.before.iter().map(move |e| (self, e, if self.after.is_some() { "update_preimage" } else { "delete" }));
-        before.chain(
-            self.after
-                .iter()
-                .map(move |e| (self, e, if self.before.is_some() { "update_postimage" } else { "insert" })),
-        )
+    /// Its one or two rows of a diff, each with its `_change_type`.
+    fn images(&self) -> impl Iterator<Item = (&Event, &'static str)> {
+        let is_update = self.before.is_some() && self.after.is_some();
+        let [before_type, after_type] =
+            if is_update { ["update_preimage", "update_postimage"] } else { ["delete", "insert"] };
+        let before = self.before.iter().map(move |event| (event, before_type));
+        let after = self.after.iter().map(move |event| (event, after_type));
+        before.chain(after)
     }
 }
 
 fn drop_identical(base: &Base, mut changes: Vec<Change>) -> Result<Vec<Change>> {
-    let mut same = identical(base, changes.iter().filter_map(|c| c.before.as_ref().zip(c.after.as_ref())))?.into_iter();
-    changes.retain(|change| change.before.and(change.after).is_none() || same.next() != Some(true));
+    let updates = changes.iter().filter_map(|change| change.before.as_ref().zip(change.after.as_ref()));
+    let mut are_identical = identical(base, updates)?.into_iter();
+    changes.retain(|change| {
+        let is_update = change.before.is_some() && change.after.is_some();
+        !is_update || are_identical.next() == Some(false)
+    });
+    debug_assert!(are_identical.next().is_none());
     Ok(changes)
 }
 
+/// The indexes of the segments that may hold events of the commits `versions`.
 pub(crate) fn writers_of(base: &Base, versions: &RangeInclusive<Version>) -> Vec<u32> {
     segments_where(base, |s| s.meta().versions.min <= *versions.end() && s.meta().versions.max >= *versions.start())
 }
@@ -68,15 +74,16 @@ pub(crate) fn written_timelines(
 ) -> Result<Timelines> {
     let mut written = Vec::new();
     for segment in writers_of(base, versions).into_iter().map(|segment_index| &base.segments[segment_index as usize]) {
-        let (index, rows) =
-            if segment.overlaps(slice) { (segment.index()?, segment.rows_in(slice)?) } else { continue };
+        if !segment.overlaps(slice) {
+            continue;
+        }
+        let index = segment.index()?;
+        let rows = segment.rows_in(slice)?;
         let mut keys = KeysBuilder::with_capacity(0);
         for (start, end) in index.versions_where(rows.clone(), |version| versions.contains(&version))?.set_slices() {
-            index
-                .keys(rows.start + start as u32..rows.start + end as u32)?
-                .iter()
-                .flatten()
-                .for_each(|key| keys.push(key));
+            for key in index.keys(rows.start + start as u32..rows.start + end as u32)?.iter().flatten() {
+                keys.push(key);
+            }
         }
         written.push(keys.finish()?);
     }
@@ -100,7 +107,9 @@ fn changes_in(base: &Base, versions: &RangeInclusive<Version>, slice: &KeyRange)
         for commit in written.chunk_by(|a, b| a.stamp.version == b.stamp.version) {
             let earlier = last;
             for &event in commit {
-                last = last.filter(|last| !supersedes(base, &event.stamp, &last.stamp)).or(Some(event));
+                if last.is_none_or(|last| supersedes(base, &event.stamp, &last.stamp)) {
+                    last = Some(event);
+                }
             }
             changes.extend(Change::new(commit[0].stamp.version, earlier, last));
         }
@@ -116,8 +125,8 @@ fn change_type() -> Field {
 /// The rows of `changes`, then their `_change_type`.
 fn images(base: &Base, changes: &[Change]) -> Result<(usize, Vec<ArrayRef>)> {
     let images: Vec<_> = changes.iter().flat_map(Change::images).collect();
-    let mut columns = gather(base, &base.schema.all_columns(), images.iter().map(|image| image.1.slot()))?;
-    columns.push(Arc::new(StringArray::from_iter_values(images.iter().map(|image| image.2))));
+    let mut columns = gather(base, &base.schema.all_columns(), images.iter().map(|(event, _)| event.slot()))?;
+    columns.push(Arc::new(StringArray::from_iter_values(images.iter().map(|(_, change_type)| change_type))));
     Ok((images.len(), columns))
 }
 
@@ -155,11 +164,13 @@ impl Snapshot {
         if !earlier.state.is_of_same_table(&self.state) {
             return Err(Error::invalid("a diff needs two snapshots of one table"));
         }
+        // Both sides are read from the later state, so that their events lie in the same segments.
         let sight_of = |side: &Self| {
-            let moved = later_taken.at_version(side.version.0)?;
-            side.as_of
-                .map_or(Ok(Self { as_of: None, ..moved.clone() }), |position| moved.as_of_position(position))?
-                .sight()
+            let moved = Self { as_of: None, ..later_taken.at_version(side.version.0)? };
+            match side.as_of {
+                Some(position) => moved.as_of_position(position)?.sight(),
+                None => moved.sight(),
+            }
         };
         let old = sight_of(earlier)?;
         let new = sight_of(self)?;
@@ -167,6 +178,7 @@ impl Snapshot {
         let mut segments = [old.segments(&base), new.segments(&base)].concat();
         segments.sort_unstable();
         segments.dedup();
+        // At one position only the keys that were written in between can differ. At two, any key can.
         let versions =
             (old.position == new.position).then(|| old.version.min(new.version).next()..=old.version.max(new.version));
         let drivers = versions.as_ref().map_or(segments.clone(), |versions| writers_of(&base, versions));
@@ -178,8 +190,9 @@ impl Snapshot {
                 Some(versions) => written_timelines(&base, versions, &segments, &slice)?,
                 None => Timelines::of_range(&base, &segments, &slice)?,
             };
-            let changes =
-                timelines.iter().filter_map(|t| Change::new(new.version, old.last(&base, t), new.last(&base, t)));
+            let changes = timelines
+                .iter()
+                .filter_map(|timeline| Change::new(new.version, old.last(&base, timeline), new.last(&base, timeline)));
             let (rows, columns) = images(&base, &drop_identical(&base, changes.collect())?)?;
             batch(&schema, rows, columns)
         });

@@ -41,11 +41,13 @@ impl Filter {
             _ => return Ok(None),
         };
         let Some(pages) = segment.page_bounds(schema, self.column_index)? else { return Ok(None) };
-        let tests = [(of_min, &pages.mins), (of_max, &pages.maxes)].into_iter();
-        let tests = tests
-            .filter(|(_, bounds)| bounds.len() == pages.rows.len() && bounds.data_type() == self.value.data_type());
-        let verdicts =
-            tests.filter_map(|(test, bounds)| Some(test?.apply(bounds, &self.value))).collect::<Result<Vec<_>>>()?;
+        let mut verdicts = Vec::new();
+        for (test, bounds) in [(of_min, &pages.mins), (of_max, &pages.maxes)] {
+            let are_usable = bounds.len() == pages.rows.len() && bounds.data_type() == self.value.data_type();
+            if are_usable && let Some(test) = test {
+                verdicts.push(test.apply(bounds, &self.value)?);
+            }
+        }
         let mut likely = BooleanBufferBuilder::new(rows.len());
         for (page, page_rows) in pages.rows.iter().enumerate() {
             let shared_rows = page_rows.end.min(rows.end).saturating_sub(page_rows.start.max(rows.start));
@@ -100,9 +102,13 @@ pub(crate) fn key_range(filters: &[Filter], schema: &TableSchema) -> Result<KeyR
                 Comparison::LessOrEqual => KeyRange { start: Vec::new(), end: equal.end },
                 Comparison::Greater | Comparison::GreaterOrEqual => KeyRange { start: equal.start, end: None },
             });
-            fixed = if filter.comparison == Comparison::Equal { Some(bound) } else { fixed };
+            if filter.comparison == Comparison::Equal {
+                fixed = Some(bound);
+            }
         }
-        prefix = if let Some(fixed) = fixed { fixed } else { break };
+        // The next key column narrows the range only if this one has a single value.
+        let Some(fixed) = fixed else { break };
+        prefix = fixed;
     }
     Ok(range)
 }

@@ -19,11 +19,13 @@ use super::shape::row_id;
 use super::snapshot::Snapshot;
 use crate::error::names::{find_name, no_such_column, quoted};
 use crate::events::fetch::Fetched;
+use crate::events::intervals::Interval;
 use crate::events::slices::Slicer;
 use crate::events::timeline::Timelines;
 use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::{Slot, compare_keys, order};
 use crate::kernel::select::{self, pick_bytes};
+use crate::runtime::budget::Size;
 use crate::runtime::pipeline;
 use crate::storage::memtable::Keys;
 use crate::storage::state::Base;
@@ -34,6 +36,8 @@ use crate::{ColumnType, Error, Result, Rows, TableSchema, Value};
 const BOOKKEEPING_BYTES: usize = 48;
 /// Looking up one key costs about as much as walking this many rows of the indexes, with some to spare.
 const PROBE_COST_IN_ROWS: usize = 8;
+
+const UNMATCHED: Slot = Slot { source: 0, row: 0 };
 
 /// How facts meet a table. See [`Snapshot::join`].
 #[derive(Debug, Clone)]
@@ -140,22 +144,9 @@ impl Snapshot {
         });
         let mut prepared =
             pipeline::map(pipeline::flatten(pieces), budget.threads, move |facts| preparer.prepare(facts));
-        let row_bytes = join.base.most_row_bytes;
-        let rounds = std::iter::from_fn(move || {
-            let mut round = Vec::new();
-            let mut bytes = 0;
-            while bytes < budget.memory_bytes / 2 || round.is_empty() {
-                match prepared.next() {
-                    Some(Ok(next)) => {
-                        bytes += next.facts.columns().iter().map(|c| array_bytes(c)).sum::<usize>()
-                            + next.facts.num_rows() * (row_bytes + BOOKKEEPING_BYTES);
-                        round.push(next);
-                    }
-                    Some(Err(error)) => return Some(Err(error)),
-                    None => break,
-                }
-            }
-            (!round.is_empty()).then(|| join.clone().run(round))
+        let rounds = std::iter::from_fn(move || match join.next_round(&mut prepared) {
+            Ok(round) if round.is_empty() => None,
+            round => Some(round.and_then(|round| join.clone().run(round))),
         });
         Ok(Batches::new(output, pipeline::flatten(rounds).map(|batch| batch?)))
     }
@@ -178,20 +169,23 @@ impl Join {
         }
         let mut fields = Vec::new();
         for (column, field) in given.fields().iter().enumerate() {
-            let ty = on
-                .iter()
-                .position(|&key_column| key_column == column)
-                .map_or_else(|| column_type(field), |part| Ok(schema.ty(schema.key_columns()[part]).clone()))?;
+            let ty = match on.iter().position(|&on_column| on_column == column) {
+                Some(key_part) => schema.ty(schema.key_columns()[key_part]).clone(),
+                None => column_type(field)?,
+            };
             fields.push(Field::new(field.name(), ty.to_arrow(schema.timezone()), true));
         }
         let facts = Arc::new(Schema::new(fields.clone()));
         let values = schema.value_columns().collect::<Vec<_>>();
-        let added =
-            values.iter().map(|&column_index| (schema.name(column_index), schema.data_type(column_index).clone()));
-        for (name, data_type) in added
-            .chain([("_valid_from", schema.position_type())])
-            .chain(options.row_id.then_some(("_row_id", DataType::Utf8)))
-        {
+        let mut added: Vec<(&str, DataType)> = values
+            .iter()
+            .map(|&column_index| (schema.name(column_index), schema.data_type(column_index).clone()))
+            .collect();
+        added.push(("_valid_from", schema.position_type()));
+        if options.row_id {
+            added.push(("_row_id", DataType::Utf8));
+        }
+        for (name, data_type) in added {
             let mut name = name.to_owned();
             while fields.iter().any(|field| field.name().to_lowercase() == name.to_lowercase()) {
                 name += "_right";
@@ -225,29 +219,51 @@ impl Join {
         })
     }
 
-    fn prepare(&self, given: RecordBatch) -> Result<Prepared> {
+    fn positions_of(&self, facts: &RecordBatch) -> Result<Int64Array> {
         let schema = &self.base.schema;
-        let facts = Rows::new(given).convert_in_order(&self.facts)?;
         let ty = if schema.has_integer_positions() { ColumnType::Int64 } else { ColumnType::TimestampTz };
-        let as_position = Arc::new(Schema::new(vec![Field::new(
-            self.facts.field(self.time).name(),
-            ty.to_arrow(schema.timezone()),
-            true,
-        )]));
-        let times =
-            schema.positions_of(Rows::new(facts.project(&[self.time])?).convert_in_order(&as_position)?.column(0))?;
-        let known = self.on.iter().fold(times.nulls().cloned(), |known, &column| {
-            NullBuffer::union(known.as_ref(), facts.column(column).nulls())
-        });
-        let rows: Vec<u32> = (0..facts.num_rows() as u32)
-            .filter(|&row| known.as_ref().is_none_or(|known| known.is_valid(row as usize)))
-            .collect();
+        let field = Field::new(self.facts.field(self.time).name(), ty.to_arrow(schema.timezone()), true);
+        let times = Rows::new(facts.project(&[self.time])?).convert_in_order(&Arc::new(Schema::new(vec![field])))?;
+        schema.positions_of(times.column(0))
+    }
+
+    fn prepare(&self, given: RecordBatch) -> Result<Prepared> {
+        let facts = Rows::new(given).convert_in_order(&self.facts)?;
+        let times = self.positions_of(&facts)?;
+        // A fact with a NULL in its key or time matches nothing, and goes no further.
+        let mut is_known = times.nulls().cloned();
+        for &column in &self.on {
+            is_known = NullBuffer::union(is_known.as_ref(), facts.column(column).nulls());
+        }
+        let rows: Vec<u32> = match is_known {
+            Some(is_known) => is_known.valid_indices().map(|row| row as u32).collect(),
+            None => (0..facts.num_rows() as u32).collect(),
+        };
         let keys = key::encode(&select::take(facts.project(&self.on)?.columns(), rows.iter().copied())?)?;
-        let slots = order(&[&keys]).slots;
-        let rows: Vec<u32> = slots.iter().map(|slot| rows[slot.row as usize]).collect();
+        let by_key = order(&[&keys]).slots;
+        let rows: Vec<u32> = by_key.iter().map(|slot| rows[slot.row as usize]).collect();
         let times: Vec<Position> = rows.iter().map(|&row| Position(times.value(row as usize))).collect();
-        times.iter().min().map(|&earliest| self.snapshot.as_of_position(earliest)).transpose()?;
-        Ok(Prepared { keys: pick_bytes(&[&keys], &slots)?, facts, rows, times })
+        if let Some(&earliest) = times.iter().min() {
+            // This fails if the time has expired.
+            self.snapshot.as_of_position(earliest)?;
+        }
+        Ok(Prepared { keys: pick_bytes(&[&keys], &by_key)?, facts, rows, times })
+    }
+
+    /// As many batches as fit in half the memory with the rows that they will match. It is empty at the end.
+    fn next_round(&self, prepared: &mut impl Iterator<Item = Result<Prepared>>) -> Result<Vec<Prepared>> {
+        let mut round = Vec::new();
+        let mut bytes = 0;
+        for batch in prepared {
+            let batch = batch?;
+            bytes += batch.facts.columns().iter().map(|column| array_bytes(column)).sum::<usize>();
+            bytes += batch.facts.num_rows() * (self.base.most_row_bytes + BOOKKEEPING_BYTES);
+            round.push(batch);
+            if bytes >= self.snapshot.budget.memory_bytes / 2 {
+                break;
+            }
+        }
+        Ok(round)
     }
 
     fn run(self: Arc<Self>, round: Vec<Prepared>) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
@@ -255,26 +271,23 @@ impl Join {
         let round = Arc::new(round);
         let mut slicer = Slicer::new(KeyRange::default(), budget.slice);
         for batch in round.iter() {
-            slicer.add_keys(&batch.keys, crate::runtime::budget::Size { rows: batch.keys.len(), bytes: 0 })
+            slicer.add_keys(&batch.keys, Size { rows: batch.keys.len(), bytes: 0 });
         }
         slicer.add_segments(self.segments.iter().map(|&segment_index| &self.base.segments[segment_index as usize]))?;
-        // Source 0 is a row of NULLs, for the facts that match nothing.
-        let mut sources = vec![
-            self.output.fields()[self.facts.fields().len()..]
-                .iter()
-                .map(|field| new_null_array(field.data_type(), 1))
-                .collect(),
-        ];
-        let mut slots: Vec<Vec<Slot>> =
-            round.iter().map(|batch| vec![Slot::default(); batch.facts.num_rows()]).collect();
-        let join = self.clone();
-        let facts = round.clone();
-        for matches in pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, move |slice| {
-            join.match_slice(&facts, &slice)
-        }) {
+        let match_slice = {
+            let join = self.clone();
+            let round = round.clone();
+            move |slice| join.match_slice(&round, &slice)
+        };
+
+        // Each fact has a slot in `sources`. The first source is a row of NULLs, for those that match nothing.
+        let added_fields = &self.output.fields()[self.facts.fields().len()..];
+        let mut sources = vec![added_fields.iter().map(|field| new_null_array(field.data_type(), 1)).collect()];
+        let mut slots: Vec<Vec<Slot>> = round.iter().map(|batch| vec![UNMATCHED; batch.facts.num_rows()]).collect();
+        for matches in pipeline::map(slicer.cut(1).into_iter().map(Ok), budget.threads, match_slice) {
             let Matches { columns, facts } = matches?;
             for (fact, row) in facts.into_iter().zip(0..) {
-                slots[fact.source as usize][fact.row as usize] = Slot { source: sources.len() as u32, row }
+                slots[fact.source as usize][fact.row as usize] = Slot { source: sources.len() as u32, row };
             }
             sources.push(columns);
         }
@@ -285,11 +298,12 @@ impl Join {
     }
 
     fn match_slice(&self, round: &[Prepared], slice: &KeyRange) -> Result<Matches> {
+        const UNUSED: u32 = u32::MAX;
+        let base = &*self.base;
         let spans: Vec<_> = round.iter().map(|batch| slice.rows_of(&batch.keys)).collect();
         let pieces: Vec<_> =
             round.iter().zip(&spans).map(|(batch, span)| batch.keys.slice(span.start, span.len())).collect();
         let pieces = pieces.iter().collect::<Vec<_>>();
-        let base = &*self.base;
         let sorted = order(&pieces);
         let firsts: Vec<_> =
             sorted.starts.iter().filter_map(|&start| sorted.slots.get(start as usize).copied()).collect();
@@ -300,55 +314,75 @@ impl Join {
             Timelines::of_keys(base, &self.segments, &keys)?
         };
         let intervals = self.snapshot.unexpired_intervals(base, &timelines)?;
-        let mut used = Vec::new();
-        let mut facts = spans.iter().map(|span| Vec::with_capacity(span.len())).collect::<Vec<_>>();
-        let mut rows = vec![u32::MAX; intervals.len()];
-        let mut first = 0;
-        let mut key = 0;
+
+        // Many facts match one interval, which is fetched once. For each batch: its facts, and their index in `used`.
+        let mut used: Vec<&Interval> = Vec::new();
+        let mut index_in_used = vec![UNUSED; intervals.len()];
+        let mut matched: Vec<Vec<(Slot, u32)>> = spans.iter().map(|span| Vec::with_capacity(span.len())).collect();
+        let mut intervals_passed = 0;
+        let mut fact_key = 0;
         for of_key in intervals.chunk_by(|a, b| a.key == b.key) {
-            let compared =
-                |key: usize| (key < keys.len()).then(|| compare_keys(keys.value(key), timelines.key(of_key[0].key)));
-            while compared(key).is_some_and(Ordering::is_lt) {
-                key += 1;
+            let first_interval = intervals_passed;
+            intervals_passed += of_key.len();
+            if !advance_to(timelines.key(of_key[0].key), &keys, &mut fact_key) {
+                continue;
             }
-            let next = key + usize::from(compared(key).is_some_and(Ordering::is_eq));
-            for slot in &sorted.slots[sorted.starts[key] as usize..sorted.starts[next] as usize] {
+            for slot in &sorted.slots[sorted.starts[fact_key] as usize..sorted.starts[fact_key + 1] as usize] {
                 let batch = &round[slot.source as usize];
-                let at = spans[slot.source as usize].start + slot.row as usize;
-                let found = of_key.partition_point(|interval| interval.start <= batch.times[at]).checked_sub(1);
-                let Some(found) = found.filter(|&found| of_key[found].end.is_none_or(|end| batch.times[at] < end))
-                else {
-                    continue;
-                };
-                if rows[first + found] == u32::MAX {
-                    rows[first + found] = used.len() as u32;
+                let fact = spans[slot.source as usize].start + slot.row as usize;
+                let Some(found) = interval_at(batch.times[fact], of_key) else { continue };
+                let index = &mut index_in_used[first_interval + found];
+                if *index == UNUSED {
+                    *index = used.len() as u32;
                     used.push(&of_key[found]);
                 }
-                facts[slot.source as usize]
-                    .push((Slot { source: slot.source, row: batch.rows[at] }, rows[first + found]));
+                matched[slot.source as usize].push((Slot { source: slot.source, row: batch.rows[fact] }, *index));
             }
-            first += of_key.len();
-            key = next;
         }
-        let (facts, rows): (Vec<Slot>, Vec<u32>) = facts.into_iter().flatten().unzip();
-        let fetched = Fetched::new(base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
-        let mut columns = fetched.pick(&rows.iter().map(|&row| fetched.slots[row as usize]).collect::<Vec<_>>())?;
-        let starts = Int64Array::from_iter_values(rows.iter().map(|&row| used[row as usize].start.0));
-        columns.push(TableSchema::position_column(&base.schema.position_type(), starts));
+        let (facts, indexes): (Vec<Slot>, Vec<u32>) = matched.into_iter().flatten().unzip();
+        Ok(Matches { columns: self.added_columns(&timelines, &used, &indexes)?, facts })
+    }
+
+    /// One row for each of `indexes`, from that interval of `used`.
+    fn added_columns(&self, timelines: &Timelines, used: &[&Interval], indexes: &[u32]) -> Result<Vec<ArrayRef>> {
+        let indexes = indexes.iter().map(|&index| index as usize);
+        let fetched = Fetched::new(&self.base, &self.values, used.iter().map(|interval| interval.event.slot()))?;
+        let mut columns = fetched.pick(&indexes.clone().map(|index| fetched.slots[index]).collect::<Vec<_>>())?;
+        let starts = Int64Array::from_iter_values(indexes.clone().map(|index| used[index].start.0));
+        columns.push(TableSchema::position_column(&self.base.schema.position_type(), starts));
         if self.gives_row_id {
-            let ids: Vec<_> = used.iter().map(|of_key| row_id(timelines.key(of_key.key), of_key.start)).collect();
-            columns.push(Arc::new(StringArray::from_iter_values(rows.iter().map(|&row| &ids[row as usize]))));
+            let ids: Vec<_> = used.iter().map(|interval| row_id(timelines.key(interval.key), interval.start)).collect();
+            columns.push(Arc::new(StringArray::from_iter_values(indexes.map(|index| &ids[index]))));
         }
-        Ok(Matches { columns, facts })
+        Ok(columns)
     }
 
     fn assemble(&self, facts: &RecordBatch, sources: &[Vec<ArrayRef>], slots: &[Slot]) -> Result<RecordBatch> {
         let mut columns = facts.columns().to_vec();
         for (&column, value) in self.on.iter().zip(self.unmatched.iter().flatten()) {
-            let is_unmatched: BooleanArray = slots.iter().map(|slot| Some(slot.source == 0)).collect();
+            let is_unmatched: BooleanArray = slots.iter().map(|slot| Some(slot.source == UNMATCHED.source)).collect();
             columns[column] = arrow_select::zip::zip(&is_unmatched, &Scalar::new(value), &columns[column])?;
         }
         columns.extend(select::pick(&sources.iter().map(Vec::as_slice).collect::<Vec<_>>(), slots)?);
         batch(&self.output, slots.len(), columns)
     }
+}
+
+/// Moves `cursor` past the `keys` that are below `wanted`, and says whether it then points at that key.
+#[inline]
+fn advance_to(wanted: &[u8], keys: &BinaryArray, cursor: &mut usize) -> bool {
+    while *cursor < keys.len() {
+        match compare_keys(keys.value(*cursor), wanted) {
+            Ordering::Less => *cursor += 1,
+            order => return order.is_eq(),
+        }
+    }
+    false
+}
+
+/// The index of the one of a key's `intervals` that holds `time`.
+#[inline]
+fn interval_at(time: Position, intervals: &[Interval]) -> Option<usize> {
+    let last_begun = intervals.partition_point(|interval| interval.start <= time).checked_sub(1)?;
+    intervals[last_begun].end.is_none_or(|end| time < end).then_some(last_begun)
 }

@@ -75,9 +75,9 @@ impl Shape {
         let filtered = options.conditions.iter().map(|condition| find(&condition.0)).collect::<Result<Vec<_>>>()?;
         let column_indexes: Vec<usize> =
             (0..width).filter(|column_index| shown.contains(column_index) || filtered.contains(column_index)).collect();
+        // The index of a column of `all` among those that `rows` builds: the table's that are read, then the added ones.
         let read_at = |column_index: usize| {
-            column_indexes.partition_point(|&shown_names| shown_names < column_index)
-                + column_index.saturating_sub(width)
+            column_indexes.partition_point(|&read| read < column_index) + column_index.saturating_sub(width)
         };
         let filter = |((name, comparison, value), &column_index): (&(String, _, _), &usize)| {
             let role = format_args!("the filter on {}", quoted(name));
@@ -139,8 +139,11 @@ impl Shape {
         for filter in &self.filters {
             passed = &passed & &filter.passes(&columns[filter.column_index])?;
         }
-        let (shown, rows): (Vec<_>, _) =
-            (self.shown.iter().map(|&at| columns[at].clone()).collect(), passed.count_set_bits());
-        batch(&self.output, rows, if rows < intervals.len() { select::filter(&shown, passed)? } else { shown })
+        let mut shown: Vec<ArrayRef> = self.shown.iter().map(|&index| columns[index].clone()).collect();
+        let rows = passed.count_set_bits();
+        if rows < intervals.len() {
+            shown = select::filter(&shown, passed)?;
+        }
+        batch(&self.output, rows, shown)
     }
 }
