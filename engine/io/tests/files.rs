@@ -163,6 +163,18 @@ fn encodings_are_detected_wherever_their_first_letter_is() {
 }
 
 #[test]
+fn malformed_utf16_is_refused_with_its_line_and_a_real_replacement_character_is_kept() {
+    let text = "id,name\n1,\u{FFFD}\n2,b\n";
+    let bytes = utf16(&format!("\u{FEFF}{text}"), u16::to_le_bytes);
+    assert_reads_as(text, "in.csv", &bytes, &ReadOptions::new());
+    let lone_surrogate = [&bytes[..bytes.len() - 2], &[0x00, 0xD8, b'\n', 0]].concat();
+    for damaged in [&lone_surrogate[..], &bytes[..bytes.len() - 1]] {
+        let error = with_table(text).sync("in.csv", damaged).unwrap_err();
+        assert!(error.to_string().contains("line 3: this line is not text"), "{error}");
+    }
+}
+
+#[test]
 fn one_late_cell_settles_its_whole_column() {
     let rows = |day: &str, price: &str, last: &str| {
         format!(

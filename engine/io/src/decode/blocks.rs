@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use encoding_rs_rw::MalformedError;
 use lalian::limits::MAX_LINE_BYTES;
 use lalian::{Error, Result, Setting};
 
@@ -90,11 +91,15 @@ impl Blocks {
     }
 
     fn fill(&mut self, len: usize) -> Result<()> {
-        let wanted = len.saturating_sub(self.pending.bytes.len());
-        if wanted > 0 && !self.is_at_end {
+        while self.pending.bytes.len() < len && !self.is_at_end {
+            let wanted = len - self.pending.bytes.len();
             self.pending.bytes.reserve(wanted);
-            let read = self.reader.by_ref().take(wanted as u64).read_to_end(&mut self.pending.bytes);
-            self.is_at_end = read.map_err(|cause| self.source.failed(&cause))? < wanted;
+            match self.reader.by_ref().take(wanted as u64).read_to_end(&mut self.pending.bytes) {
+                Ok(read) => self.is_at_end = read < wanted,
+                // No UTF-8 has this byte, so its line is refused like any other that is not text.
+                Err(cause) if MalformedError::wrapped_in(&cause).is_some() => self.pending.bytes.push(0xFF),
+                Err(cause) => return Err(self.source.failed(&cause)),
+            }
         }
         Ok(())
     }

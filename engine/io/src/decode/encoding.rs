@@ -1,9 +1,9 @@
-//! Finds the encoding of a text file, and reads it as UTF-8.
+//! Finds the encoding of a text file.
 
 use std::io::{self, BufRead, BufReader, Read};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Decoder, DecoderResult, Encoding, GBK, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1251, WINDOWS_1252};
+use encoding_rs::{Encoding, GBK, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1251, WINDOWS_1252};
 use lalian::internal::quoted;
 use lalian::{Error, Result};
 
@@ -83,41 +83,5 @@ pub(super) fn guess(sample: &[u8], known: &[&str]) -> Result<&'static Encoding, 
         Some(candidate) => Ok(candidate),
         None if sample.iter().filter(|byte| !byte.is_ascii()).count() >= AMPLE_EVIDENCE_BYTES => Ok(guess),
         None => Err(guess),
-    }
-}
-
-/// Gives UTF-8, with the byte `FF` for whatever is malformed, so that the parser refuses it with its line.
-pub(super) struct Transcoder<R> {
-    input: BufReader<R>,
-    decoder: Option<Decoder>,
-    output: io::Cursor<Vec<u8>>,
-}
-
-impl<R: Read> Transcoder<R> {
-    pub(super) fn new(input: R, encoding: &'static Encoding) -> Self {
-        let input = BufReader::with_capacity(CHUNK_BYTES, input);
-        Self { input, decoder: Some(encoding.new_decoder()), output: io::Cursor::default() }
-    }
-}
-
-impl<R: Read> Read for Transcoder<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.output.fill_buf()?.is_empty()
-            && let Some(decoder) = &mut self.decoder
-        {
-            let input = self.input.fill_buf()?;
-            let mut text = std::mem::take(&mut self.output).into_inner();
-            text.resize(3 * input.len() + 16, 0);
-            let (outcome, read, written) =
-                decoder.decode_to_utf8_without_replacement(input, &mut text, input.is_empty());
-            text.truncate(written);
-            if matches!(outcome, DecoderResult::Malformed(..)) {
-                text.push(0xFF);
-            }
-            self.decoder.take_if(|_| input.is_empty());
-            self.input.consume(read);
-            self.output = io::Cursor::new(text);
-        }
-        self.output.read(buffer)
     }
 }

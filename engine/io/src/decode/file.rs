@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_rw::DecodingReader;
 use lalian::{Error, Options, Result, Setting};
 use tempfile::TempPath;
 use twox_hash::XxHash3_128;
 
-use super::encoding::{self, Transcoder};
 use super::spelling::Spelling;
 use super::workbook::Sheet;
-use super::{GivenRows, ReadOptions, Target};
+use super::{GivenRows, ReadOptions, Target, encoding};
 use crate::Format;
 
 #[derive(Debug, Clone, Copy)]
@@ -130,7 +130,11 @@ impl Source {
         let file = self.file()?;
         let len = file.metadata().map_or(0, |about| about.len());
         let bytes = self.unpacked(Tracked { file, done: 0, len, machine: machine.clone() })?;
-        Ok(if encoding == UTF_8 { bytes } else { Box::new(Transcoder::new(bytes, encoding)) })
+        Ok(if encoding == UTF_8 {
+            bytes
+        } else {
+            Box::new(DecodingReader::new(io::BufReader::new(bytes), encoding.new_decoder()))
+        })
     }
 
     pub(super) fn sheet(&self, options: &ReadOptions, target: &Target) -> Result<Arc<Sheet>> {
