@@ -4,15 +4,18 @@
 use std::io::Write;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use jiff::Timestamp;
+use jiff::civil::{Date, date};
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::{Error, Result};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
-pub(crate) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
-/// From 0000-03-01, where the 400-year cycle starts, to 1970-01-01.
-const DAYS_TO_EPOCH: i64 = 719_468;
+pub(crate) const MICROS_PER_DAY: i64 = SECONDS_PER_DAY * MICROS_PER_SECOND;
+const SECONDS_PER_DAY: i64 = 86_400;
+const EPOCH: Date = date(1970, 1, 1);
+/// The calendar repeats after this long, so a date beyond jiff's range is moved into it by whole cycles.
+const YEARS_PER_CYCLE: i64 = 400;
 const DAYS_PER_CYCLE: i64 = 146_097;
 
 pub(crate) fn now_micros() -> i64 {
@@ -121,19 +124,14 @@ fn write_offset(seconds: i64, out: &mut Vec<u8>) {
 }
 
 pub(super) fn write_date(days: i64, out: &mut Vec<u8>) {
-    // Years are counted from March, which puts the leap day last.
-    let cycle = (days + DAYS_TO_EPOCH).div_euclid(DAYS_PER_CYCLE);
-    let day_of_cycle = (days + DAYS_TO_EPOCH).rem_euclid(DAYS_PER_CYCLE);
-    let year_of_cycle = (day_of_cycle - day_of_cycle / 1460 + day_of_cycle / 36_524 - day_of_cycle / 146_096) / 365;
-    let day_of_year = day_of_cycle - (365 * year_of_cycle + year_of_cycle / 4 - year_of_cycle / 100);
-    let months_from_march = (5 * day_of_year + 2) / 153;
-    let year = cycle * 400 + year_of_cycle + months_from_march / 10;
+    let within_cycle = EPOCH + SignedDuration::from_secs(days.rem_euclid(DAYS_PER_CYCLE) * SECONDS_PER_DAY);
+    let year = i64::from(within_cycle.year()) + days.div_euclid(DAYS_PER_CYCLE) * YEARS_PER_CYCLE;
     match year {
         0..=9999 => write_digits::<4>(None, year, out),
         _ => drop(write!(out, "{year:+07}")),
     }
-    write_digits::<2>(Some(b'-'), (months_from_march + 2) % 12 + 1, out);
-    write_digits::<2>(Some(b'-'), day_of_year - (153 * months_from_march + 2) / 5 + 1, out);
+    write_digits::<2>(Some(b'-'), within_cycle.month().into(), out);
+    write_digits::<2>(Some(b'-'), within_cycle.day().into(), out);
 }
 
 pub(super) fn write_time(micros: i64, out: &mut Vec<u8>) {
@@ -196,18 +194,9 @@ fn take_date(rest: &mut &[u8]) -> Option<i64> {
     };
     let month = take_byte(rest, b"-").and_then(|_| take_digits(rest, 2))?;
     let day = take_byte(rest, b"-").and_then(|_| take_digits(rest, 2))?;
-    let last_day = match month {
-        2 => 28 + i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)),
-        4 | 6 | 9 | 11 => 30,
-        1..=12 => 31,
-        _ => return None,
-    };
-    let year = year - i64::from(month <= 2);
-    let cycle = year.div_euclid(400);
-    let year_of_cycle = year.rem_euclid(400);
-    let day_of_year = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
-    let day_of_cycle = year_of_cycle * 365 + year_of_cycle / 4 - year_of_cycle / 100 + day_of_year;
-    (1..=last_day).contains(&day).then_some(cycle * DAYS_PER_CYCLE + day_of_cycle - DAYS_TO_EPOCH)
+    let within_cycle = Date::new(year.rem_euclid(YEARS_PER_CYCLE) as i16, month as i8, day as i8).ok()?;
+    let days = within_cycle.duration_since(EPOCH).as_secs() / SECONDS_PER_DAY;
+    Some(days + year.div_euclid(YEARS_PER_CYCLE) * DAYS_PER_CYCLE)
 }
 
 fn take_time(rest: &mut &[u8]) -> Option<i64> {
@@ -269,12 +258,11 @@ mod tests {
 
     #[test]
     fn dates_agree_with_jiff_and_read_back() {
-        let epoch = jiff::civil::date(1970, 1, 1);
         for days in (-719_528..2_932_897).step_by(97).chain([i32::MIN.into(), i32::MAX.into()]) {
             let mut printed = Vec::new();
             write_date(days, &mut printed);
             assert_eq!(parse_moment(&printed).unwrap().days, days);
-            if let Ok(date) = epoch.checked_add(jiff::SignedDuration::from_hours(days * 24)) {
+            if let Ok(date) = EPOCH.checked_add(SignedDuration::from_hours(days * 24)) {
                 assert_eq!(String::from_utf8(printed).unwrap(), date.to_string());
             }
         }

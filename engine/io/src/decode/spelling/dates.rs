@@ -1,28 +1,16 @@
-//! Dates and times as people spell them.
+//! Dates and times as people spell them. Jiff reads each spelling, and this says which ones there are.
 
 use jiff::fmt::strtime::BrokenDownTime;
 use lalian::internal::time_type;
 
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
-
-#[derive(Clone, Copy, PartialEq)]
-enum Part<'a> {
-    Digits(&'a str),
-    Month(usize),
-}
+const YEAR_FIRST: [&str; 5] = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y. %m. %d", "%Y年%m月%d"];
+const WITH_DOTS: [&str; 2] = ["%d.%m.%Y", "%d. %m. %Y"];
+const DAY_FIRST: [&str; 2] = ["%d/%m/%Y", "%d-%m-%Y"];
+const MONTH_FIRST: [&str; 2] = ["%m/%d/%Y", "%m-%d-%Y"];
+/// These are matched once the punctuation between the three parts is gone.
+const NAMED: [&str; 4] = ["%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y"];
+const NAMED_YEAR_FIRST: [&str; 2] = ["%Y %B %d", "%Y %b %d"];
+const GAPS: [char; 5] = [' ', ',', '.', '/', '-'];
 
 fn take_while<'a>(rest: &mut &'a str, test: impl Fn(char) -> bool) -> &'a str {
     let taken;
@@ -30,35 +18,23 @@ fn take_while<'a>(rest: &mut &'a str, test: impl Fn(char) -> bool) -> &'a str {
     taken
 }
 
-fn take_part<'a>(rest: &mut &'a str) -> Option<Part<'a>> {
-    match take_while(rest, |c| c.is_ascii_digit()) {
-        "" => {
-            let word = take_while(rest, |c| c.is_ascii_alphabetic()).to_ascii_lowercase();
-            let is_it =
-                |month: &&str| word == *month || word == month[..3] || (word == "sept" && month.starts_with("sept"));
-            MONTHS.iter().position(is_it).map(|index| Part::Month(index + 1))
-        }
-        digits => Some(Part::Digits(digits)),
-    }
-}
-
-fn small(digits: &str) -> Option<usize> {
-    digits.parse().ok().filter(|_| digits.len() <= 2)
-}
-
 /// A time of day, and any zone after it, in the plain spelling.
 pub(super) fn read_time(text: &str) -> Option<String> {
     let mut rest = text;
-    let hour = small(take_while(&mut rest, |c| c.is_ascii_digit()))?;
+    let hour = take_while(&mut rest, |c| c.is_ascii_digit());
+    // The minutes and seconds stay as they are, so that digits beyond a microsecond are refused and not dropped.
     let clock = take_while(&mut rest, |c| c.is_ascii_digit() || ":.,".contains(c)).replace(',', ".");
+    if hour.len() > 2 || !clock.starts_with(':') {
+        return None;
+    }
     let rest = rest.trim_start();
-    let (hour, zone) = match rest.split_at_checked(2).map(|(half, zone)| (half.to_ascii_lowercase(), zone)) {
-        Some((half, zone)) if (1..=12).contains(&hour) && (half == "am" || half == "pm") => {
-            (hour % 12 + if half == "pm" { 12 } else { 0 }, zone)
-        }
-        _ => (hour, rest),
+    let of_half_day =
+        |(half, zone)| Some((BrokenDownTime::parse("%I %p", format!("{hour} {half}")).ok()?.hour()?, zone));
+    let (hour, zone) = match rest.split_at_checked(2).and_then(of_half_day) {
+        Some(found) => found,
+        None => (hour.parse().ok()?, rest),
     };
-    clock.starts_with(':').then(|| format!("{hour:02}{clock}{zone}"))
+    Some(format!("{hour:02}{clock}{zone}"))
 }
 
 fn with_time(date: String, rest: &str) -> Option<String> {
@@ -70,36 +46,55 @@ fn with_time(date: String, rest: &str) -> Option<String> {
     time_type(&moment).map(|_| moment)
 }
 
-/// The plain spelling of `text`. `day_first` settles `03/04/2024`; with dots the day is always first.
+/// The plain spelling of `text`. `day_first` decides `03/04/2024`; with dots the day is always first.
 pub(super) fn read(text: &str, day_first: bool) -> Option<String> {
-    use Part::{Digits, Month};
     let mut rest = text;
     let first = take_part(&mut rest)?;
-    if let Digits(run) = first
-        && run.len() == 8
-    {
-        return with_time(format!("{}-{}-{}", &run[..4], &run[4..6], &run[6..]), rest);
+    if first.len() == 8 && is_number(first) {
+        return with_time(BrokenDownTime::parse("%Y%m%d", first).ok()?.to_date().ok()?.to_string(), rest);
     }
-    let mut next = || Some((take_while(&mut rest, |c| " ,./-年月".contains(c)), take_part(&mut rest)?));
-    let (gap, second) = next()?;
-    let (next_gap, third) = next()?;
-    let is_regular = gap == next_gap && matches!(gap, "/" | "-" | "." | ". ");
-    let (year, month, day) = match (first, second, third) {
-        (Digits(year), Digits(month), Digits(day))
-            if year.len() == 4 && (is_regular || (gap, next_gap) == ("年", "月")) =>
-        {
-            (year, small(month)?, day)
-        }
-        (Digits(day), Digits(month), Digits(year)) if is_regular && (day_first || gap.starts_with('.')) => {
-            (year, small(month)?, day)
-        }
-        (Digits(month), Digits(day), Digits(year)) if is_regular => (year, small(month)?, day),
-        (Digits(year), Month(month), Digits(day)) if year.len() == 4 => (year, month, day),
-        (Digits(day), Month(month), Digits(year)) | (Month(month), Digits(day), Digits(year)) => (year, month, day),
-        _ => return None,
+    let mut next_part = || {
+        take_while(&mut rest, |c| GAPS.contains(&c) || c == '年' || c == '月');
+        take_part(&mut rest)
     };
+    let second = next_part()?;
+    let third = next_part()?;
+    let spelled = &text[..text.len() - rest.len()];
     let rest = rest.strip_prefix('日').unwrap_or(rest);
-    with_time(format!("{year}-{month:02}-{:02}", small(day)?), rest)
+
+    // Jiff takes a year of any length, but one of two digits names no century.
+    let is_year = |part: &str| part.len() == 4 && is_number(part);
+    if !is_year(first) && !is_year(third) {
+        return None;
+    }
+    let date = if !is_number(first) || !is_number(second) {
+        let words = format!("{first} {second} {third}").to_ascii_lowercase().replace("sept ", "sep ");
+        parse_date(&words, if is_year(first) { &NAMED_YEAR_FIRST } else { &NAMED })
+    } else if is_year(first) {
+        parse_date(spelled, &YEAR_FIRST)
+    } else {
+        parse_date(spelled, if day_first { &DAY_FIRST } else { &MONTH_FIRST })
+            .or_else(|| parse_date(spelled, &WITH_DOTS))
+    };
+    with_time(date?, rest)
+}
+
+/// A number or a word.
+fn take_part<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let part = if is_number(rest) {
+        take_while(rest, |c| c.is_ascii_digit())
+    } else {
+        take_while(rest, |c| c.is_ascii_alphabetic())
+    };
+    if part.is_empty() { None } else { Some(part) }
+}
+
+fn is_number(part: &str) -> bool {
+    part.starts_with(|c: char| c.is_ascii_digit())
+}
+
+fn parse_date(text: &str, formats: &[&str]) -> Option<String> {
+    formats.iter().find_map(|format| Some(BrokenDownTime::parse(format, text).ok()?.to_date().ok()?.to_string()))
 }
 
 /// The plain spelling of `text`, which is spelled as `format` says, with any time of day after that.
@@ -112,4 +107,44 @@ pub(super) fn read_as(text: &str, format: &str) -> Option<String> {
     }
     let offset = parts.offset().map(|_| parts.to_string("%:z")).transpose().ok()?;
     with_time(date, &format!(" {}{}{rest}", parts.to_time().ok()?, offset.unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_spelling_reads_as_its_date() {
+        let spellings = [
+            "2024-9-3",
+            "2024/09/03",
+            "2024. 9. 3",
+            "2024年9月3日",
+            "20240903",
+            "3.9.2024",
+            "03. 09. 2024",
+            "9/3/2024",
+            "09-03-2024",
+            "3 Sep 2024",
+            "3-SEPT-2024",
+            "03Sep2024",
+            "September 3, 2024",
+            "Sep. 3 2024",
+            "2024-Sep-03",
+        ];
+        for text in spellings {
+            assert_eq!(read(text, false).as_deref(), Some("2024-09-03"), "{text}");
+        }
+        assert_eq!(read("9/3/2024 12:05 am", true).as_deref(), Some("2024-03-09 00:05"));
+        assert_eq!(read("9/3/2024, 8:05:01,5 PM +01", true).as_deref(), Some("2024-03-09 20:05:01.5 +01"));
+    }
+
+    #[test]
+    fn what_only_looks_like_a_date_is_none() {
+        for text in
+            ["9/3/24", "1/2-2024", "30.02.2024", "1.2.3", "3 Sepia 2024", "1 2 2024", "2024-1-123", "9/3/2024 13:00 pm"]
+        {
+            assert_eq!(read(text, false), None, "{text}");
+        }
+    }
 }
