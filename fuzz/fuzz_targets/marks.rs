@@ -14,7 +14,7 @@ static VALID: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let rows = (0..90).chain([4000, 66_000, 69_999]).map(|row| (row, Version(1 + u64::from(row % 2) * 5000)));
     segments[0].0.rows = ROWS;
     let marks = Marks::default().with(NewMarks::each(FileId(1), rows.collect()));
-    manifest::encode(checkpoint, [(&segments[0].0, &marks)].into_iter()).unwrap()
+    manifest::encode(&checkpoint, [(&segments[0].0, &marks)].into_iter()).unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|edits: &[u8]| {
@@ -25,6 +25,6 @@ libfuzzer_sys::fuzz_target!(|edits: &[u8]| {
         let marks = marks.with(NewMarks::each(FileId(1), vec![(500, Version(9))]));
         let _ = (marks.verify(), marks.end_of(66_000), marks.closed_by(Version(3), 0..ROWS));
         let _ = marks.for_each(50..67_000, |row, _| assert!((50..67_000).contains(&row)));
-        let _ = manifest::encode(checkpoint.clone(), [(meta, &marks)].into_iter());
+        let _ = manifest::encode(&checkpoint, [(meta, &marks)].into_iter());
     }
 });

@@ -1,9 +1,9 @@
 //! Any series of processes, steps and faults, against the model of the simulation.
 #![no_main]
 
+use lalian_testkit::MODES;
 use lalian_testkit::simulation::disk::Fault;
 use lalian_testkit::simulation::step::KINDS;
-use lalian_testkit::MODES;
 use lalian_testkit::simulation::world::{Session, World};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             spills: flags & 4 != 0,
         };
         let fault = [Fault::PowerCut, Fault::Kill, Fault::Error, Fault::Full][usize::from(flags / 8 % 4)];
-        world.run(&session, Some((usize::from(*call), fault))).unwrap();
+        world.run(&session, &[(usize::from(*call), fault)]).unwrap();
     }
     world.recover().unwrap();
 });

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use lalian_testkit::simulation::disk::{Machine, SimulatedDisk};
 use lalian::{Mode, Options, TableSpec};
 use lalian_io::{Load, ReadOptions};
+use lalian_testkit::simulation::disk::{Machine, SimulatedDisk};
 use lalian_testkit::simulation::step::Kind::*;
 use lalian_testkit::simulation::world::{self, Session, TABLE, World};
 
