@@ -1,7 +1,7 @@
 //! A forked child works through handles of its own, or gets an error, and never harms its parent.
 //!
 //! This is one test, so that no other test's thread holds a lock of the runtime at the fork.
-#![expect(clippy::unwrap_used, unsafe_code, reason = "test code, and the standard library cannot fork")]
+#![expect(unsafe_code, reason = "the standard library cannot fork")]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;

@@ -1,5 +1,4 @@
 //! A label skips the same work, and refuses any other.
-#![expect(clippy::unwrap_used, reason = "test code")]
 
 use lalian::store::Batch;
 use lalian::{Alteration, ColumnType, Commit, ErrorKind, Mode, Result, Rows, Store, TableSpec, WriteOptions};

@@ -1,5 +1,4 @@
 //! Small files that stand for gigabytes get the right table or a refusal. The growth benchmark measures their memory.
-#![expect(clippy::unwrap_used, reason = "test code")]
 
 use std::fs::File;
 use std::io::Write;

@@ -77,9 +77,9 @@ pub(crate) fn probe(
     // Making a finder reads the fences, which is wasted if the filter passes no key.
     let mut finder = None;
     let mut last_was_found = false;
-    for key_index in first..end {
+    for (key_index, &hash) in (first..end).zip(&hashes[first..end]) {
         // Where keys are being found, the filter would only say yes.
-        if is_wanted(key_index) && (last_was_found || index.may_hold(hashes[key_index])?) {
+        if is_wanted(key_index) && (last_was_found || index.may_hold(hash)?) {
             let finder = match &mut finder {
                 Some(finder) => finder,
                 None => finder.insert(index.finder()?),

@@ -99,13 +99,15 @@ pub(crate) enum Keys<'a> {
     WrittenAfter(Version),
 }
 
+/// By the start of a range that was read: a version, and the first key from there on that had a value then.
+type FirstLiveKeys = HashMap<Vec<u8>, (Version, Vec<u8>)>;
+
 /// Shared by many states. It only grows, and each of them looks no further than its own version.
 #[derive(Debug, Default)]
 pub(crate) struct Memtable {
     contents: RwLock<Contents>,
     memory_bytes: AtomicUsize,
-    /// By the start of a range that was read: a version, and the first key from there on that had a value then.
-    first_live: Mutex<HashMap<Vec<u8>, (Version, Vec<u8>)>>,
+    first_live: Mutex<FirstLiveKeys>,
 }
 
 impl Memtable {
