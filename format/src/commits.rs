@@ -1,10 +1,12 @@
 //! The files that list past commits.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
+use crate::codec::bloom::Filter;
 use crate::codec::checked::Checked;
 use crate::codec::envelope::{self, EnvelopeWriter, Magic};
 use crate::codec::packed::Packed;
@@ -14,6 +16,8 @@ use crate::v2::CommitListHeader as Header;
 use crate::{Error, FORMAT_VERSION, FileId, Position, Result, Version, content_hash, key, v1, v2};
 
 const MAGIC: Magic = *b"LALC";
+/// One search for a label costs about as much as putting this many in a filter.
+const LABELS_PER_SEARCH: usize = 256;
 
 /// Gathers consecutive commits into a list.
 #[derive(Debug, Default)]
@@ -85,6 +89,9 @@ pub struct CommitList {
     format: u32,
     header: Header,
     file: Checked,
+    label_searches: AtomicUsize,
+    /// Each labelled write asks every list for its label, and nearly always in vain.
+    label_filter: OnceLock<Filter>,
 }
 
 impl CommitList {
@@ -101,7 +108,7 @@ impl CommitList {
         {
             return Err(file.damaged("it lists other commits than the manifest says"));
         }
-        Ok(Self { format, header, file })
+        Ok(Self { format, header, file, label_searches: AtomicUsize::new(0), label_filter: OnceLock::new() })
     }
 
     fn versions(&self) -> impl Iterator<Item = Version> {
@@ -147,10 +154,27 @@ impl CommitList {
         self.header.times.get(&self.file, self.offset(version)?).map(Position)
     }
 
+    /// The filter is built once the searches have cost as much as it will, so a single load does not pay for it.
+    fn may_have_label(&self, hash: u64) -> Result<bool> {
+        if let Some(filter) = self.label_filter.get() {
+            return Ok(filter.may_hold(hash));
+        }
+        let labels = self.header.labels;
+        if self.label_searches.fetch_add(1, Ordering::Relaxed) * LABELS_PER_SEARCH > labels {
+            let mut hashes = Vec::with_capacity(labels);
+            self.header.label_hashes.for_each(&self.file, 0..labels, |_, hash| hashes.push(hash as u64))?;
+            self.label_filter.get_or_init(|| Filter::of(hashes.into_iter()));
+        }
+        Ok(true)
+    }
+
     /// Its commits that carry `label`.
     pub fn labelled(&self, label: &str) -> Result<Vec<CommitRecord>> {
         let header = &self.header;
         let hash = label_hash(label);
+        if !self.may_have_label(hash as u64)? {
+            return Ok(Vec::new());
+        }
         let mut low = 0;
         let mut high = header.labels;
         while low < high {

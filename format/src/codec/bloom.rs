@@ -14,12 +14,29 @@ fn word_and_bits(hash: u64, words: usize) -> (usize, u64) {
     (word, (0..5).fold(0, |bits, part| bits | 1 << ((hash >> (6 * part)) & 63)))
 }
 
-pub(crate) fn write(out: &mut EnvelopeWriter, hashes: impl ExactSizeIterator<Item = u64>) -> Span {
-    let mut words = vec![0u64; (hashes.len() * BITS_PER_KEY).div_ceil(64).max(1)];
-    for hash in hashes {
-        let (word, bits) = word_and_bits(hash, words.len());
-        words[word] |= bits;
+/// A filter in memory.
+#[derive(Debug)]
+pub(crate) struct Filter(Vec<u64>);
+
+impl Filter {
+    pub(crate) fn of(hashes: impl ExactSizeIterator<Item = u64>) -> Self {
+        let mut words = vec![0u64; (hashes.len() * BITS_PER_KEY).div_ceil(64).max(1)];
+        for hash in hashes {
+            let (word, bits) = word_and_bits(hash, words.len());
+            words[word] |= bits;
+        }
+        Self(words)
     }
+
+    #[inline]
+    pub(crate) fn may_hold(&self, hash: u64) -> bool {
+        let (word, bits) = word_and_bits(hash, self.0.len());
+        self.0[word] & bits == bits
+    }
+}
+
+pub(crate) fn write(out: &mut EnvelopeWriter, hashes: impl ExactSizeIterator<Item = u64>) -> Span {
+    let Filter(words) = Filter::of(hashes);
     out.section(|out| out.extend(words.iter().flat_map(|word| word.to_le_bytes())))
 }
 
