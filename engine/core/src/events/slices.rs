@@ -17,6 +17,7 @@ const SAMPLES_PER_SLICE: f64 = 128.0;
 /// The memory for sampled keys, in slices.
 const SLICES_OF_SAMPLES: usize = 8;
 const FEWEST_SAMPLES: u32 = 2;
+const SHORT_KEY_BYTES: usize = 64;
 
 pub(crate) struct Slicer {
     range: KeyRange,
@@ -80,9 +81,16 @@ impl Slicer {
         let mut slices = Vec::new();
         let mut start = self.range.start.clone();
         let mut filled = 0.0;
+        let mut previous: &[u8] = &[];
+        let mut latest: &[u8] = &[];
         for (key, share) in samples {
-            if filled >= target && key > &*start {
-                slices.push(KeyRange { start: std::mem::replace(&mut start, key.to_vec()), end: Some(key.to_vec()) });
+            if key != latest {
+                previous = std::mem::replace(&mut latest, key);
+            }
+            let bound = bound_between(previous, key);
+            if filled >= target && bound > &*start {
+                slices
+                    .push(KeyRange { start: std::mem::replace(&mut start, bound.to_vec()), end: Some(bound.to_vec()) });
                 filled = 0.0;
             }
             filled += share;
@@ -90,4 +98,13 @@ impl Slicer {
         slices.push(KeyRange { start, end: self.range.end.clone() });
         slices
     }
+}
+
+/// Bytes that sort after `lower`, and not after `key`. All bounds are in memory at once, so a long key is cut short.
+fn bound_between<'a>(lower: &[u8], key: &'a [u8]) -> &'a [u8] {
+    if key.len() <= SHORT_KEY_BYTES {
+        return key;
+    }
+    let common_bytes = lower.iter().zip(key).take_while(|(a, b)| a == b).count();
+    &key[..(common_bytes + 1).clamp(SHORT_KEY_BYTES, key.len())]
 }
