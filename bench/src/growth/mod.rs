@@ -17,6 +17,8 @@ use crate::command::heap_megabytes;
 use crate::measure::{figure, markdown, output_of, scratch, timed};
 
 const BUDGET_BYTES: usize = 64 << 20;
+/// The allocator keeps freed memory for a second, in huge pages. Without that, what is resident is what is in use.
+const PROMPT_ALLOCATOR: [(&str, &str); 2] = [("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,10 +61,11 @@ fn measure(case: &Case, folder: &Path, size: usize) -> Result<()> {
     Ok(())
 }
 
-fn run_apart(case: &Case, size: usize) -> Result<(f64, f64)> {
+fn run_apart(case: &Case, size: usize, environment: &[(&str, &str)]) -> Result<(f64, f64)> {
     let folder = scratch()?;
     (case.prepare)(folder.path(), size)?;
     let mut child = Command::new(std::env::current_exe()?);
+    child.envs(environment.iter().copied());
     child.args(["growth", case.name, "--size", &size.to_string(), "--measure-in"]).arg(folder.path());
     let printed = String::from_utf8(output_of(&mut child)?)?;
     let (ms, megabytes) = printed.trim().split_once(' ').ok_or("a case printed no figures")?;
@@ -76,7 +79,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let mut rows = Vec::new();
     for case in cases {
-        let runs = case.sizes.iter().map(|&size| run_apart(case, size)).collect::<Result<Vec<_>>>()?;
+        let runs = case.sizes.iter().map(|&size| run_apart(case, size, &[])).collect::<Result<Vec<_>>>()?;
+        let largest = case.sizes.len() - 1;
+        let (_, in_use) = run_apart(case, case.sizes[largest], &PROMPT_ALLOCATOR)?;
         let list = |values: Vec<String>| values.join(", ");
         let allowed = 1.25 * BUDGET_BYTES as f64 + 4.0 * case.largest_value_bytes as f64;
         rows.push(vec![
@@ -84,11 +89,12 @@ pub fn run(args: &Args) -> Result<()> {
             list(case.sizes.iter().map(usize::to_string).collect()),
             list(runs.iter().map(|run| figure(run.0)).collect()),
             if let [small, large] = runs[..] { figure(large.0 / small.0) } else { String::new() },
-            list(runs.iter().map(|run| figure(run.1)).collect()),
+            figure(in_use),
             figure(allowed / 1e6),
+            figure(runs[largest].1),
         ]);
     }
-    let header = ["", "Count", "ms", "Times as long", "Heap, MB", "Allowed, MB"];
+    let header = ["", "Count", "ms", "Times as long", "Heap in use, MB", "Allowed", "Resident"];
     print!("{}", markdown(header.map(String::from).into(), rows));
     Ok(())
 }
