@@ -154,6 +154,10 @@ fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> Write
         Layout::Dense => Compression::ZSTD(ZstdLevel::default()),
         Layout::Light => Compression::UNCOMPRESSED,
     };
+    // The writer copies the least and the greatest value whole, and only then shortens them.
+    let has_huge_rows = parts.iter().any(|part| part.memory_bytes() > PAGE_BYTES * part.stamps.len().max(1));
+    let statistics =
+        if layout == Layout::Light || has_huge_rows { EnabledStatistics::None } else { EnabledStatistics::Page };
     let mut builder = WriterProperties::builder()
         .set_key_value_metadata(Some(vec![KeyValue::new("lalian.format".into(), FORMAT_VERSION.to_string())]))
         .set_max_row_group_row_count(None)
@@ -162,7 +166,7 @@ fn properties(table: &Definition, parts: &[StoredRows], layout: Layout) -> Write
         .set_data_page_size_limit(PAGE_BYTES)
         .set_dictionary_enabled(false)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
-        .set_statistics_enabled(if layout == Layout::Light { EnabledStatistics::None } else { EnabledStatistics::Page })
+        .set_statistics_enabled(statistics)
         .set_compression(compression);
     let sampled = parts.iter().max_by_key(|part| part.stamps.len());
     for (index, column) in table.columns.iter().enumerate() {

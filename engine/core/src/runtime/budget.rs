@@ -25,6 +25,11 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// Whether a task of this size, which can only be one with a very large row, must be alone in flight.
+    pub(crate) fn is_huge(self, task_bytes: usize) -> bool {
+        task_bytes > self.memory_bytes / 16
+    }
+
     /// The most commits of one list. Building it takes about 200 bytes for each.
     pub(crate) fn most_listed_commits(self) -> u64 {
         (self.memory_bytes as u64 / 2048).max(4096)

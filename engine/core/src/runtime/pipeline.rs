@@ -112,11 +112,28 @@ where
     T: Send + 'static,
     U: Send + 'static,
 {
+    map_apart(source, threads, |_| false, work)
+}
+
+/// Like [`map`], but once it has taken an item that `is_huge`, it takes no more until that one's result is out.
+pub(crate) fn map_apart<T, U>(
+    source: impl Iterator<Item = Result<T>>,
+    threads: usize,
+    is_huge: impl Fn(&T) -> bool,
+    work: impl Fn(T) -> Result<U> + Send + Sync + 'static,
+) -> impl Iterator<Item = Result<U>>
+where
+    T: Send + 'static,
+    U: Send + 'static,
+{
     let mut source = Some(source);
+    let mut last_was_huge = false;
     let mut queue = Some(Queue::new(threads, move |task: Result<T>| work(task?)));
     std::iter::from_fn(move || {
         let tasks = queue.as_mut()?;
+        last_was_huge &= !tasks.results.is_empty();
         while !tasks.is_full()
+            && !last_was_huge
             && let Some(items) = &mut source
         {
             let item = items.next();
@@ -124,6 +141,7 @@ where
                 source = None;
             }
             if let Some(item) = item {
+                last_was_huge = item.as_ref().is_ok_and(&is_huge);
                 tasks.submit(item);
             }
         }
@@ -149,6 +167,14 @@ pub fn flatten<C: IntoIterator>(results: impl Iterator<Item = Result<C>>) -> imp
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn nothing_is_taken_past_a_huge_item_until_its_result_is_out() {
+        let taken = std::cell::Cell::new(0);
+        let source = (0..10).inspect(|_| taken.set(taken.get() + 1)).map(Ok);
+        let taken_by_each_result: Vec<u32> = map_apart(source, 2, |&n| n == 1, Ok).map(|_| taken.get()).collect();
+        assert_eq!(taken_by_each_result, [2, 2, 6, 7, 8, 9, 10, 10, 10, 10]);
+    }
 
     #[test]
     fn results_keep_their_order_and_end_at_the_first_error() {

@@ -94,8 +94,9 @@ impl<'a> Sink<'a> {
         if lane.parts.is_empty() {
             return Ok(());
         }
-        // The first segment decides for the rowset: if it is not even half full, the rowset is a small delta rowset.
-        let is_small = std::mem::take(&mut lane.size).share_of(lane.limit) < 0.5;
+        // The first segment decides for the rowset: if it is not even half full, the rowset is a small one.
+        let size = std::mem::take(&mut lane.size);
+        let is_small = size.share_of(lane.limit) < 0.5;
         let layout = *lane.layout.get_or_insert(if is_small { Layout::Light } else { Layout::Dense });
         let task =
             Task { id: self.shared.new_file_id(), rowset: lane.rowset, parts: std::mem::take(&mut lane.parts), layout };
@@ -103,15 +104,23 @@ impl<'a> Sink<'a> {
             self.written.extend(self.queue.take().transpose()?);
         }
         self.queue.submit(task);
+        if self.shared.budget.is_huge(size.bytes) {
+            self.wait_for_all()?;
+        }
+        Ok(())
+    }
+
+    fn wait_for_all(&mut self) -> Result<()> {
+        while let Some(meta) = self.queue.take() {
+            self.written.push(meta?);
+        }
         Ok(())
     }
 
     /// The segments, which are durable.
     pub(crate) fn finish(mut self) -> Result<Vec<SegmentMeta>> {
         (0..self.lanes.len()).try_for_each(|lane| self.cut(LaneId(lane)))?;
-        while let Some(meta) = self.queue.take() {
-            self.written.push(meta?);
-        }
+        self.wait_for_all()?;
         if !self.written.is_empty() {
             self.shared.directory.sync()?;
         }

@@ -6,6 +6,7 @@ use arrow_array::BinaryArray;
 use lalian_format::Version;
 use lalian_format::commits::CommitRecord;
 use lalian_format::log::Record;
+use lalian_format::segment::array_bytes;
 
 use super::advice::with_remedies;
 use super::chunk::{Chunk, RowKind};
@@ -137,7 +138,8 @@ impl Sorted {
         let fewest_slices = if runs.size().rows >= FEWEST_ROWS_TO_SHARE { shared.budget.threads } else { 1 };
         let slices = shared.options.tracked("writing", slicer.cut(fewest_slices));
         let planner = Planner::new(Arc::clone(&base), &commit, options, origins, is_dry(turn, options));
-        let plans = pipeline::map(slices, shared.budget.threads, move |slice| planner.plan(runs.order(&slice), &slice));
+        let threads = if shared.budget.is_huge(runs.most_row_bytes()) { 1 } else { shared.budget.threads };
+        let plans = pipeline::map(slices, threads, move |slice| planner.plan(runs.order(&slice), &slice));
         let definition = evolved.map(|schema| schema.definition().clone());
         carry_out(turn, &base, commit, Record { definition, ..Record::default() }, plans, options)
     }
@@ -201,7 +203,10 @@ pub(super) fn sort_input(
         Ok((sort(chunk)?, findings))
     };
     let mut sorter = Sorter::new(shared, shared.budget.memory_bytes / 2);
-    for piece in pipeline::map(pipeline::flatten(pieces), shared.budget.threads, sort_piece) {
+    let is_huge = |(rows, _): &(Rows, u64)| {
+        shared.budget.is_huge(rows.batch.columns().iter().map(|column| array_bytes(column)).sum())
+    };
+    for piece in pipeline::map_apart(pipeline::flatten(pieces), shared.budget.threads, is_huge, sort_piece) {
         let (run, findings) = piece?;
         report(findings)?;
         sorter.push(run)?;

@@ -33,6 +33,11 @@ impl Runs {
         Size { rows: sizes.clone().map(|size| size.rows).sum(), bytes: sizes.map(|size| size.bytes).sum() }
     }
 
+    /// The largest mean of any run. A very large row is in a run of its own, or nearly.
+    pub(super) fn most_row_bytes(&self) -> usize {
+        self.0.iter().map(Chunk::size).map(|size| size.bytes / size.rows.max(1)).max().unwrap_or(0)
+    }
+
     pub(super) fn distinct_keys(&self) -> Result<BinaryArray> {
         distinct_keys(&self.0.iter().map(Chunk::keys).collect::<Vec<_>>())
     }
