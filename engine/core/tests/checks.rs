@@ -181,6 +181,8 @@ fn history_takes_the_shape_of_a_warehouse_and_a_join_gives_its_ids() {
     let days = HistoryOptions::new().dates(true).end_inclusive(true).open_end("9999-12-31");
     let days = days.current_flag(true).columns(["v", "_valid_from", "_valid_to", "_is_current"]);
     assert_eq!(shown(now.history(&days)), "a,2024-01-01,2024-01-04,false c,2024-01-05,9999-12-31,true");
+    assert_eq!(shown(now.history(&HistoryOptions::new().columns(["v"]))), "a b c");
+    assert_eq!(shown(now.history(&HistoryOptions::new().columns(["v"]).current_flag(true))), "a,false b,false c,true");
     let ids = HistoryOptions::new().row_id(true).columns(["_row_id"]).filter("v", Comparison::Equal, "b");
     let joined = now.join(rows("k,t 1,2024-01-05T02:30").into(), &JoinOptions::new(["k"], "t").row_id(true));
     // People store these, so the value itself is promised.

@@ -71,7 +71,7 @@ pub(crate) struct HistoryArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Shape options")]
 pub(crate) struct ShapeArgs {
-    /// Only these columns. If none is one that history adds, all of those follow
+    /// Only these columns, which may include those that history adds, such as _valid_from
     #[arg(long, value_name = "COLS", value_delimiter = ',')]
     pub(crate) columns: Option<Vec<String>>,
     /// Only versions that pass. OP is =, !=, <, <=, > or >=, and NULL passes none. May be repeated

@@ -77,7 +77,7 @@ impl HistoryOptions {
         self
     }
 
-    /// Only these columns, in this order. If none is one that history adds, all of those follow.
+    /// Only these columns, in this order. They may include those that history adds, such as `_valid_from`.
     /// Versions that differ only in other columns stay apart.
     pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.columns = Some(columns.into_iter().map(Into::into).collect());

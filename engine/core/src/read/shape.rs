@@ -20,6 +20,9 @@ use crate::values::convert::column_type;
 use crate::values::filter::Filter;
 use crate::{Error, Result, TableSchema};
 
+/// `_valid_from`, `_valid_to`, `_state` and `_version`.
+const ALWAYS_ADDED: usize = 4;
+
 /// The id of the row version of `key` that starts at `start`. It must never change, since people store it.
 pub(super) fn row_id(key: &[u8], start: Position) -> String {
     format!("{:032x}", XxHash3_128::oneshot(&[key, &start.0.to_be_bytes()].concat()))
@@ -54,10 +57,13 @@ impl Shape {
         let width = schema.width();
         let names = all.fields().iter().map(|field| field.name().as_str());
         let find = |name: &String| find_name(names.clone(), name).ok_or_else(|| no_such_column(name, names.clone()));
-        let mut shown =
-            options.columns.as_ref().map_or(Ok(schema.all_columns()), |names| names.iter().map(find).collect())?;
+        let mut shown: Vec<usize> = match &options.columns {
+            Some(names) => names.iter().map(find).collect::<Result<_>>()?,
+            None => (0..all.fields().len()).collect(),
+        };
         if shown.iter().all(|&column_index| column_index < width) {
-            shown.extend(width..all.fields().len());
+            // The flag and the id were asked for by their own options.
+            shown.extend(width + ALWAYS_ADDED..all.fields().len());
         }
         let mut fields: Vec<Field> = shown.iter().map(|&column_index| all.field(column_index).clone()).collect();
         for (old, new) in &options.renames {
