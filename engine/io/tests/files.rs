@@ -192,6 +192,13 @@ fn one_late_cell_settles_its_whole_column() {
 }
 
 #[test]
+fn date_format_for_one_column_leaves_another_its_own_spelling_however_many_rows() {
+    let csv = |a: &str, b: &str| (1..=9).fold("id,a,b\n".to_owned(), |text, id| text + &format!("{id},{a},{b}\n"));
+    let read = ReadOptions::new().date_format("%d/%m/%Y");
+    assert_reads_as(&csv("2024-04-03", "2024-09-03"), "in.csv", csv("03/04/2024", "3 Sep 2024").as_bytes(), &read);
+}
+
+#[test]
 fn what_reads_in_two_ways_is_refused_with_its_remedy() {
     let cases = [
         (

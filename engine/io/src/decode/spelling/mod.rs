@@ -129,10 +129,12 @@ impl Tally {
             if tally.fraction.is_none() && readings.iter().any(Option::is_some) && text.contains(['.', ',']) {
                 tally.fraction = Some(example());
             }
+            tally.readable += u64::from(!trimmed.is_empty() && readings.iter().any(Option::is_some));
             match readings {
                 _ if trimmed.is_empty() => continue,
                 [None, None] if tally.strays.len() > MOST_STRAYS && !is_known => break,
-                [None, None] => tally.strays.extend((tally.strays.len() <= MOST_STRAYS).then(example)),
+                [None, None] if tally.strays.len() > MOST_STRAYS => {}
+                [None, None] => tally.strays.push(example()),
                 [Some(first), Some(second)] if first != second => {
                     tally.open.get_or_insert_with(example);
                     tally.open_cells += 1;
@@ -140,7 +142,6 @@ impl Tally {
                 [Some(_), Some(_)] => {}
                 [first, _] => tally.proofs[usize::from(first.is_none())] += 1,
             }
-            tally.readable += u64::from(tally.strays.last().is_none_or(|stray| stray.0 != batch.lines[row]));
         }
         tally
     }
