@@ -84,7 +84,7 @@ impl Flush {
 /// Flushes while other commits go on. Returns whether there was anything to flush.
 pub(crate) fn flush(shared: &Shared) -> Result<bool> {
     let _alone = shared.flushing.lock();
-    let mut turn = shared.lock()?;
+    let mut turn = shared.take_turn()?;
     let Some(mut flush) = Flush::begin(&mut turn) else { return Ok(false) };
     // From here on a compaction may remove them.
     flush.base.current_segments().iter().try_for_each(Segment::pin)?;
@@ -92,7 +92,7 @@ pub(crate) fn flush(shared: &Shared) -> Result<bool> {
     flush.write(shared)?;
     // This is the last hold on the flushed rows, and freeing them is slow, so it outlasts the turn.
     let _flushed = flush.base.clone();
-    flush.commit(&mut shared.lock()?).map(|()| true)
+    flush.commit(&mut shared.take_turn()?).map(|()| true)
 }
 
 pub(crate) fn flush_in_turn(turn: &mut Turn) -> Result<()> {

@@ -1,13 +1,13 @@
 //! Compaction: fewer rowsets, and closed rows out of the present's way. It never changes an answer, and frees no row.
 //!
-//! Take a base of keys 1 to 3, and a delta in which commit 2 replaced key 2:
+//! Take a first load of keys 1 to 3, and a delta rowset in which commit 2 replaced key 2:
 //!
 //! ```text
-//! base    1a  2a (marked, end 2)  3a          current   1a  2b  3a
+//! first   1a  2a (marked, end 2)  3a          current   1a  2b  3a
 //! delta       2b                       =>     history   2a (end 2)
 //! ```
 //!
-//! Writes go on meanwhile. If commit 3 marks `3a` in the old base, the swap finds that row in the new current segment,
+//! Writes go on meanwhile. If commit 3 marks `3a` in its old segment, the swap finds that row in the new current segment,
 //! by its key, position and version, and marks it there with the same end.
 
 pub(crate) mod background;
@@ -30,7 +30,7 @@ use self::relocate::Relocated;
 use self::rewrite::{Ends, Rewrite};
 use crate::Result;
 use crate::events::probe::segments_where;
-use crate::events::timeline::RowSet;
+use crate::events::timeline::SlotSet;
 use crate::storage::directory::Drafts;
 use crate::storage::segment::Segment;
 use crate::storage::shared::Shared;
@@ -46,7 +46,7 @@ pub(crate) fn compact_once(
     let _no_other_compaction = shared.compacting.lock();
     let mut holds_off_writers = false;
     loop {
-        let turn = shared.lock()?;
+        let turn = shared.take_turn()?;
         let base = turn.state().base.clone();
         let Some(job) = pick(&base)? else { return Ok(false) };
         let inputs: Vec<&Segment> = job.segments.iter().map(|&index| &base.segments[index as usize]).collect();
@@ -66,12 +66,12 @@ pub(crate) fn compact_once(
             segments: job.segments,
             ends: Ends::of(&base),
             layout: Some(Layout::Dense),
-            freed: RowSet::default(),
+            freed: SlotSet::default(),
         };
         let Some(added) = rewrite.run(shared, &drafts, stop)? else { return Ok(false) };
         let mut turn = match kept_turn {
             Some(turn) => turn,
-            None => shared.lock()?,
+            None => shared.take_turn()?,
         };
         if swap(&mut turn, &inputs, added, &drafts)? {
             return Ok(true);
@@ -119,7 +119,7 @@ pub(crate) fn rewrite_marked(shared: &Shared, state: &State, record: Record, dra
     marked_state.apply(&shared.directory, Record { commit: None, ..record.clone() })?;
     let base = marked_state.base;
     let segments = segments_where(&base, |segment| replaced.contains(&segment.meta().id));
-    let added = Rewrite { base, segments, ends: Ends::Known, layout: None, freed: RowSet::default() }
+    let added = Rewrite { base, segments, ends: Ends::Known, layout: None, freed: SlotSet::default() }
         .run_to_end(shared, drafts)?;
     Ok(Record { removed: marked, added, marks: Vec::new(), ..record })
 }
@@ -127,12 +127,17 @@ pub(crate) fn rewrite_marked(shared: &Shared, state: &State, record: Record, dra
 /// Every row of `base` again, with its end worked out anew for the mode of `base`.
 pub(crate) fn rewrite_for_mode(shared: &Shared, base: Arc<Base>, drafts: &Arc<Drafts>) -> Result<Vec<SegmentMeta>> {
     let segments = segments_where(&base, |_| true);
-    Rewrite { base, segments, ends: Ends::Anew, layout: Some(Layout::Dense), freed: RowSet::default() }
+    Rewrite { base, segments, ends: Ends::Anew, layout: Some(Layout::Dense), freed: SlotSet::default() }
         .run_to_end(shared, drafts)
 }
 
 /// The record that replaces each segment that holds any of `freed` by its other rows.
-pub(crate) fn rewrite_without(shared: &Shared, base: Arc<Base>, freed: RowSet, drafts: &Arc<Drafts>) -> Result<Record> {
+pub(crate) fn rewrite_without(
+    shared: &Shared,
+    base: Arc<Base>,
+    freed: SlotSet,
+    drafts: &Arc<Drafts>,
+) -> Result<Record> {
     let mut record = Record::default();
     let mut segments = Vec::new();
     for (segment_index, rows) in freed.segments() {

@@ -11,7 +11,7 @@ use super::groups::{Groups, lifetime};
 use super::policy::history_group_rows;
 use crate::events::fetch::{Fetched, cut_by_size};
 use crate::events::slices::Slicer;
-use crate::events::timeline::{Event, RowSet, Timelines, close};
+use crate::events::timeline::{Event, SlotSet, Timelines, close};
 use crate::kernel::key_range::KeyRange;
 use crate::runtime::budget::Size;
 use crate::runtime::pipeline;
@@ -50,7 +50,7 @@ pub(crate) struct Rewrite {
     /// Of the current rowset. `None` leaves it to the size.
     pub(crate) layout: Option<Layout>,
     /// The rows to leave out. Only expiry and purging free any.
-    pub(crate) freed: RowSet,
+    pub(crate) freed: SlotSet,
 }
 
 impl Rewrite {

@@ -59,9 +59,9 @@ impl Event {
 
 /// Some stored rows, by the index of their segment.
 #[derive(Debug, Default)]
-pub(crate) struct RowSet(BTreeMap<u32, RoaringBitmap>);
+pub(crate) struct SlotSet(BTreeMap<u32, RoaringBitmap>);
 
-impl RowSet {
+impl SlotSet {
     pub(crate) fn extend(&mut self, rows: impl IntoIterator<Item = Slot>) {
         for slot in rows {
             let of_segment = self.0.entry(slot.source).or_default();

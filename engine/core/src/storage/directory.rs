@@ -143,21 +143,21 @@ impl Directory {
     }
 
     /// Keeps a file under a name that the table has no use for.
-    pub(crate) fn set_aside(&self, name: FileName) -> Result<()> {
+    pub(crate) fn quarantine(&self, name: FileName) -> Result<()> {
         self.check_lock()?;
         let aside = self.anchor.join(format!("{name}{ASIDE_SUFFIX}"));
         self.call("rename", name, |path| self.fs.rename(path, &aside))
     }
 
-    pub(crate) fn files_set_aside(&self) -> Result<Vec<String>> {
+    pub(crate) fn quarantined(&self) -> Result<Vec<String>> {
         let mut names = self.list()?;
         names.retain(|name| name.strip_suffix(ASIDE_SUFFIX).and_then(FileName::parse).is_some());
         names.sort();
         Ok(names)
     }
 
-    pub(crate) fn remove_files_set_aside(&self) -> Result<()> {
-        for name in self.files_set_aside()? {
+    pub(crate) fn remove_quarantined(&self) -> Result<()> {
+        for name in self.quarantined()? {
             self.check_lock()?;
             let removed = self.fs.remove(&self.anchor.join(&name));
             removed.map_err(|cause| Error::io("remove", &self.root.join(&name), &cause))?;

@@ -73,7 +73,7 @@ impl LogFile {
     #[track_caller]
     pub(crate) fn sync_through(&self, end: u64) -> Result<()> {
         let is_behind = || self.synced.load(Ordering::Acquire) < end;
-        if let Some(_turn) = is_behind().then(|| self.syncing.lock())
+        if let Some(_no_other_sync) = is_behind().then(|| self.syncing.lock())
             && is_behind()
         {
             self.check()?;

@@ -196,14 +196,15 @@ impl Shared {
     }
 
     /// Waits for the other threads, and for other processes if this one does not hold the table's lock yet.
-    pub(crate) fn lock(&self) -> Result<Turn<'_>> {
+    /// Taking that lock runs recovery.
+    pub(crate) fn take_turn(&self) -> Result<Turn<'_>> {
         let mut slot = self.writer.lock();
         if slot.is_none() {
             if self.options.read_only {
                 return Err(Error::invalid(format_args!("{} was opened read-only", self.directory.root.display())));
             }
             let writer = Writer::open(&self.directory, &self.published(), &self.options)?;
-            let _turn = self.following.lock();
+            let _no_follower = self.following.lock();
             self.skip_file_ids(writer.first_free_id);
             *self.published.write() = writer.tip.clone();
             self.holds_lock.store(true, Ordering::Release);

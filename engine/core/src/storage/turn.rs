@@ -1,4 +1,4 @@
-//! One thread's turn with the writer: the only code that commits, checkpoints and removes files.
+//! One thread's turn with the writer: the only code that commits, checkpoints and removes committed files.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -78,7 +78,7 @@ impl<'a> Turn<'a> {
         // These go before the checkpoint, since they may be what fills the disk.
         leftovers.useless.iter().try_for_each(|&name| directory.remove(name))?;
         while let Some(&name) = leftovers.in_doubt.last() {
-            match directory.set_aside(name) {
+            match directory.quarantine(name) {
                 Err(error) if !error.file_is_missing() => return Err(error),
                 _ => leftovers.in_doubt.pop(),
             };
@@ -169,7 +169,7 @@ impl<'a> Turn<'a> {
         }
         let needed = self.state().files();
         remove_leftovers(directory, |name| needed.contains(&name))?;
-        directory.remove_files_set_aside()?;
+        directory.remove_quarantined()?;
         directory.sync()
     }
 
@@ -298,7 +298,7 @@ impl<'a> Turn<'a> {
         directory.sync()?;
         // Readers in other processes learn of the new log from the absence of the old one.
         if self.writer.leftovers.as_ref().is_some_and(|leftovers| leftovers.log_is_torn) {
-            directory.set_aside(old_log)
+            directory.quarantine(old_log)
         } else {
             directory.remove(old_log)
         }

@@ -66,7 +66,7 @@ impl Handle {
         let shared = &*self.shared;
         let options = &shared.options;
         self.take_failure()?;
-        let mut turn = shared.lock()?;
+        let mut turn = shared.take_turn()?;
         let before = turn.state().base.clone();
         let full_memtables = before.unflushed_bytes() / full_memtable_bytes(&before.schema, shared.budget).max(1);
         if !options.background && full_memtables > 0 {
@@ -75,7 +75,7 @@ impl Handle {
             // A flush takes its own mutex before the turn.
             drop(turn);
             flush(shared)?;
-            turn = shared.lock()?;
+            turn = shared.take_turn()?;
         }
         let outcome = write(&mut turn)?;
 
@@ -99,7 +99,7 @@ impl Handle {
         self.take_failure()?;
         let _no_compaction = self.shared.compacting.lock();
         let _no_flush = self.shared.flushing.lock();
-        write(&mut self.shared.lock()?)
+        write(&mut self.shared.take_turn()?)
     }
 
     fn take_failure(&self) -> Result<()> {
@@ -135,7 +135,7 @@ impl Handle {
             let shared = self.shared.clone();
             let compactor = self.compactor(&mut threads).map(Background::waker);
             let step = move |_: &AtomicBool| {
-                let tip = shared.lock()?.release().state;
+                let tip = shared.take_turn()?.release().state;
                 let flushed = memtable_is_full(&shared, &tip) && flush(&shared)?;
                 if flushed && let Some(compactor) = &compactor {
                     compactor.wake_and_wait(back_pressure(&shared));

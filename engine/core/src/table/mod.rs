@@ -94,14 +94,14 @@ impl Table {
     /// Takes the table's lock now, and not at the first write. No other handle commits until this one closes, so a
     /// write can build on a snapshot that is taken after this.
     pub fn lock(&self) -> Result<()> {
-        self.shared()?.lock().map(drop)
+        self.shared()?.take_turn().map(drop)
     }
 
     /// Runs `write` with the handle that `options` call for.
     #[inline]
     fn with_handle<T>(&self, options: &WriteOptions, write: impl FnOnce(&Handle) -> Result<T>) -> Result<T> {
         let handle = self.handle.in_this_process()?;
-        // Taking the lock would clear up after the last writer, and a dry run touches no file.
+        // Taking the lock would clear up after the last writer, which a dry run must not do.
         if options.dry_run && !handle.shared.holds_lock() {
             return write(&Handle::new(handle.shared.rehearsal()?));
         }
@@ -267,7 +267,7 @@ impl Table {
         if !shared.holds_lock() {
             return Ok(());
         }
-        let turn = shared.lock()?;
+        let turn = shared.take_turn()?;
         shared.directory.check_lock()?;
         let logged = turn.release();
         logged.sync()?;
@@ -287,7 +287,7 @@ impl Table {
     /// Runs the compactions that are due, and returns how many there were. No read changes, and no history is lost.
     pub fn compact(&self) -> Result<u64> {
         let shared = self.shared()?;
-        let unflushed_bytes = shared.lock()?.state().unflushed_bytes();
+        let unflushed_bytes = shared.take_turn()?.state().unflushed_bytes();
         if unflushed_bytes > MOST_BYTES_LEFT_UNFLUSHED {
             self.flush()?;
         }
@@ -330,7 +330,7 @@ impl Table {
         // No one else can reach the files while they still have the default permissions.
         let folder = copy.shared()?.directory.clone();
         folder.make_private()?;
-        copy.shared()?.lock()?.become_copy_of(&state)?;
+        copy.shared()?.take_turn()?.become_copy_of(&state)?;
         copy.close()?;
         folder.copy_access_of(&shared.directory)?;
         Ok(state.version.0)

@@ -34,7 +34,7 @@ impl Options {
     /// Creates an empty table in the directory `path`, which must be empty or absent.
     pub fn create(&self, path: impl AsRef<Path>, spec: &TableSpec) -> Result<Table> {
         let table = self.create_on_write(path, spec)?;
-        table.shared()?.lock()?.checkpoint()?;
+        table.shared()?.take_turn()?.checkpoint()?;
         Ok(table)
     }
 

@@ -17,7 +17,7 @@ use lalian_format::{Position, Version};
 use crate::compaction::rewrite_without;
 use crate::events::intervals::{Step, steps};
 use crate::events::probe::segments_where;
-use crate::events::timeline::{Event, RowSet, Timelines};
+use crate::events::timeline::{Event, SlotSet, Timelines};
 use crate::kernel::key_range::KeyRange;
 use crate::kernel::order::Slot;
 use crate::runtime::pipeline;
@@ -148,15 +148,15 @@ fn check_horizon(now: &Snapshot, horizon: Position, now_micros: i64) -> Result<(
 }
 
 /// The rows to free, and the oldest version that can be read without them.
-fn find_expired(now: &Snapshot, base: &Arc<Base>, horizon: Position) -> Result<(RowSet, Version)> {
+fn find_expired(now: &Snapshot, base: &Arc<Base>, horizon: Position) -> Result<(SlotSet, Version)> {
     let segments = segments_where(base, |_| true);
     let slices = now.slices(base, &segments, KeyRange::default())?;
     let table = base.clone();
     let find = move |slice: KeyRange| Expired::among(&table, &Timelines::of_range(&table, &segments, &slice)?, horizon);
 
-    let mut freed = RowSet::default();
+    let mut freed = SlotSet::default();
     let mut oldest_version = base.retention.oldest_version;
-    let mut void_rows = BTreeMap::<Version, RowSet>::new();
+    let mut void_rows = BTreeMap::<Version, SlotSet>::new();
     for expired in pipeline::map(slices.into_iter().map(Ok), now.budget.threads, find) {
         let expired = expired?;
         freed.extend(expired.rows);

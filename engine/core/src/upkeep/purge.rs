@@ -8,7 +8,7 @@ use lalian_format::{Position, Version};
 use crate::compaction::rewrite_without;
 use crate::events::probe::segments_where;
 use crate::events::sight::Sight;
-use crate::events::timeline::{Event, RowSet, Timelines};
+use crate::events::timeline::{Event, SlotSet, Timelines};
 use crate::storage::directory::Drafts;
 use crate::storage::state::State;
 use crate::storage::turn::Turn;
@@ -30,7 +30,7 @@ pub(crate) fn purge(
     let base = base_to_build_on(turn, options)?;
     let timelines = Timelines::of_keys(&base, &segments_where(&base, |_| true), &keys)?;
     let latest_load = latest_load_time(&state)?;
-    let mut erased = RowSet::default();
+    let mut erased = SlotSet::default();
     let mut kept_out = Vec::new();
     for (at, timeline) in timelines.iter().enumerate() {
         erased.extend(timeline.iter().map(Event::slot));

@@ -22,7 +22,7 @@ use crate::read::changes::{writers_of, written_timelines};
 use crate::runtime::pipeline;
 use crate::storage::state::Base;
 use crate::storage::turn::Turn;
-use crate::write::commit::{base_to_build_on, carry_out};
+use crate::write::commit::{base_to_build_on, commit_large};
 use crate::write::plan::Plan;
 use crate::{Commit, Error, Operation, Result, Snapshot, WriteOptions};
 
@@ -49,7 +49,7 @@ pub(crate) fn rollback(turn: &mut Turn, target: Version, options: &WriteOptions)
     let slices = now.slices(&base, &writers_of(&base, &(target.next()..=now.version)), KeyRange::default())?;
     let table = base.clone();
     let plans = pipeline::map(slices.into_iter().map(Ok), now.budget.threads, move |slice| plan(&table, void, &slice));
-    carry_out(turn, &base, commit, Record { retention: Some(retention), ..Record::default() }, plans, options)
+    commit_large(turn, &base, commit, Record { retention: Some(retention), ..Record::default() }, plans, options)
 }
 
 /// What a rollback does to one key.

@@ -60,7 +60,7 @@ pub(crate) fn check(shared: &Shared, state: &Arc<State>) -> Result<Verification>
         segments: state.segments.len() as u64,
         stored_rows: state.stored_rows(),
         faults,
-        set_aside: shared.directory.files_set_aside()?,
+        set_aside: shared.directory.quarantined()?,
     })
 }
 
@@ -164,7 +164,7 @@ mod tests {
             table.sync([rows], &WriteOptions::new()).unwrap();
         }
         assert!(table.verify().unwrap().faults.is_empty());
-        let mut turn = table.shared().unwrap().lock().unwrap();
+        let mut turn = table.shared().unwrap().take_turn().unwrap();
         turn.commit(miswrite(turn.state()), &Drafts::new(&table.shared().unwrap().directory)).unwrap();
         table.verify().unwrap().faults[0].to_string()
     }

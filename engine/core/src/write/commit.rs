@@ -13,7 +13,7 @@ use super::limits::{check_rejects, check_sync_limits};
 use super::plan::Plan;
 use crate::compaction::flush::flush_in_turn;
 use crate::compaction::rewrite_marked;
-use crate::events::timeline::RowSet;
+use crate::events::timeline::SlotSet;
 use crate::kernel::key_range::KeyRange;
 use crate::read::profile::Profile;
 use crate::storage::directory::Drafts;
@@ -61,7 +61,7 @@ fn encode_inline(schema: &TableSchema, rows: &StoredRows, commit_time: Position)
 }
 
 /// Stores what `plans` say, which come in key order, and commits it together with whatever else `record` holds.
-pub(crate) fn carry_out(
+pub(crate) fn commit_large(
     turn: &mut Turn,
     base: &Base,
     mut commit: CommitRecord,
@@ -74,11 +74,11 @@ pub(crate) fn carry_out(
     // Until the commit keeps them, any error or refusal removes the new files.
     let drafts = Drafts::new(&shared.directory);
     let mut sink = Sink::new(shared, &base.schema, &drafts);
-    // A first load is the base, however small it is.
+    // A first load is not soon compacted, so it is compressed however small it is.
     let layout = if base.segments.is_empty() { Some(Layout::Dense) } else { None };
     let rowset = sink.add_rowset(shared.budget.segment, layout);
 
-    let mut closed = RowSet::default();
+    let mut closed = SlotSet::default();
     let mut current_rows = 0;
     let mut profile = Profile::default();
     for plan in plans {

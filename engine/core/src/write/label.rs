@@ -31,7 +31,7 @@ impl WriteOptions {
         Cow::Owned(self.clone().digest(format!("{:032x}", XxHash3_128::oneshot(&work))))
     }
 
-    /// The earlier commit that makes this write needless, if its label is in the log.
+    /// The earlier commit that makes this write needless, if its label is in the ledger.
     #[inline]
     pub(crate) fn repeated_commit(&self, state: &State, operation: Operation) -> Result<Option<Commit>> {
         let Some(label) = &self.label else { return Ok(None) };
@@ -83,7 +83,7 @@ impl<'a> Input<'a> {
         self.digest.as_ref().map(|digest| format!("rows {:032x}", digest.sum)).or_else(|| self.options.digest.clone())
     }
 
-    /// As [`WriteOptions::repeated_commit`]. It reads the rows only if the label is in the log, and nothing else tells.
+    /// As [`WriteOptions::repeated_commit`]. It reads the rows only if the label is in the ledger, and nothing else tells.
     pub(crate) fn repeated_commit(&mut self, state: &State, operation: Operation) -> Result<Option<Commit>> {
         let Some(label) = self.options.label.as_ref().filter(|_| self.digest.is_some()) else {
             return self.options.repeated_commit(state, operation);

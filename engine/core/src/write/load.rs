@@ -10,7 +10,7 @@ use lalian_format::segment::array_bytes;
 
 use super::advice::with_remedies;
 use super::chunk::{Chunk, RowKind};
-use super::commit::{base_to_build_on, carry_out, commit_small};
+use super::commit::{base_to_build_on, commit_large, commit_small};
 use super::findings::Findings;
 use super::intake::{Intake, Origins};
 use super::label::Input;
@@ -141,7 +141,7 @@ impl Sorted {
         let threads = if shared.budget.is_huge(runs.most_row_bytes()) { 1 } else { shared.budget.threads };
         let plans = pipeline::map(slices, threads, move |slice| planner.plan(runs.order(&slice), &slice));
         let definition = evolved.map(|schema| schema.definition().clone());
-        carry_out(turn, &base, commit, Record { definition, ..Record::default() }, plans, options)
+        commit_large(turn, &base, commit, Record { definition, ..Record::default() }, plans, options)
     }
 }
 

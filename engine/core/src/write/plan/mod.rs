@@ -1,6 +1,7 @@
 //! Decides what one slice of a write stores and closes. It reads the table and changes nothing.
 //!
-//! 1. `matching`: find each key's last stored event. A sync also finds the keys that are missing.
+//! 1. `matching`: find each key's last stored event. A sync also finds the keys that are missing, and leaves out
+//!    the rows that are `unchanged` before the rest are copied from their runs.
 //! 2. `positioning`: give each row its position, fill it if it is partial, and keep the last at each position.
 //! 3. `deciding`: drop the rows that say what is stored already, and stamp the others.
 
