@@ -112,12 +112,12 @@ impl Input {
     fn guess(&self, source: &Source, target: &Arc<Target>, typed: &TableSpec) -> Result<Vec<(String, Guess)>> {
         if source.format.is_typed() {
             let stored = |field: &Arc<Field>| {
-                let of_batch =
+                let spec =
                     TableSpec::from_arrow(&Schema::new([field.clone()])).map_err(|error| error.at(&source.name))?;
-                let known = of_batch.column_type(field.name()).filter(|_| *field.data_type() != DataType::Null);
+                let known = spec.column_type(field.name()).filter(|_| *field.data_type() != DataType::Null);
                 Ok((field.name().clone(), known.cloned().map(Guess::Stored).unwrap_or_default()))
             };
-            return columnar::schema(source)?.fields().iter().map(stored).collect();
+            return columnar::schema(source, target)?.fields().iter().map(stored).collect();
         }
         let typed = typed.clone();
         let table = target.clone();

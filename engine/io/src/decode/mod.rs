@@ -13,6 +13,8 @@ mod infer;
 mod json;
 mod operations;
 mod options;
+mod parquet_file;
+mod parquet_types;
 mod spelling;
 mod text;
 mod text_batch;
@@ -75,7 +77,7 @@ impl Target {
     }
 
     fn column(&self, name: &str) -> Option<&(String, ColumnType)> {
-        find_name(self.columns.iter().map(|column| column.0.as_str()), name).map(|location| &self.columns[location])
+        find_name(self.columns.iter().map(|column| column.0.as_str()), name).map(|index| &self.columns[index])
     }
 
     fn is_key(&self, name: &str) -> bool {
@@ -145,7 +147,7 @@ impl Input {
             let mut next_row = 1;
             let total = columnar::row_count(source);
             let machine = self.machine.clone();
-            return Ok(Box::new(columnar::batches(source, self.effort)?.map(move |batch| {
+            return Ok(Box::new(columnar::batches(source, target, self.effort)?.map(move |batch| {
                 let batch = batch?;
                 let first_row = next_row;
                 next_row += batch.num_rows() as u64;

@@ -1,0 +1,230 @@
+//! Opens a Parquet file as its writer meant it, and reads its row groups.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{TimestampMicrosecondType, TimestampNanosecondType};
+use arrow_array::{ArrayRef, RecordBatch, make_array};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
+use lalian::internal::{flatten, parallel_map, quoted};
+use lalian::{Error, ErrorKind, Result};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::{Encoding, Type};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+
+use super::columnar::{TASKS_IN_A_WHOLE_GROUP, decoding, stream};
+use super::file::Source;
+use super::parquet_types::{Leaf, uuid_columns, with_leaf_types, with_uuids_as_text};
+use super::{Effort, Stream, Target, stream_or_error};
+
+const MOST_BATCH_ROWS: usize = 64 << 10;
+/// The footer counts encoded bytes, and a dictionary can stand for far more.
+const LEAST_CELL_BYTES: usize = 10;
+const MOST_COPIED_CHUNK_BYTES: i64 = 16 << 20;
+
+pub(super) struct ParquetFile {
+    source: Source,
+    metadata: ArrowReaderMetadata,
+    /// The leaves that are INT96, and the same file with those as nanoseconds.
+    int96: Option<(Vec<usize>, ArrowReaderMetadata)>,
+    uuid_columns: Vec<usize>,
+}
+
+/// The footer, without two slips that some writers make and other readers pass over.
+fn footer(source: &Source) -> Result<ParquetMetaData> {
+    let file = source.file()?;
+    decoding(source, || {
+        let written = ParquetMetaDataReader::new().parse_and_finish(&file)?;
+        let about = written.file_metadata().clone();
+        let mut groups = written.into_builder().take_row_groups();
+        // A dictionary at offset 0, where the file's magic is, means that the chunk starts at its data offset.
+        for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+            if chunk.dictionary_page_offset() == Some(0) {
+                *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
+            }
+        }
+        // The file's own count may be 0 over row groups that have rows.
+        let rows = groups.iter().fold(0i64, |rows, group| rows.saturating_add(group.num_rows()));
+        let about = FileMetaData::new(
+            about.version(),
+            rows,
+            about.created_by().map(String::from),
+            about.key_value_metadata().cloned(),
+            about.schema_descr_ptr(),
+            about.column_orders().cloned(),
+        );
+        Ok::<_, parquet::errors::ParquetError>(ParquetMetaData::new(about, groups))
+    })
+}
+
+pub(super) fn row_count(source: &Source) -> Option<u64> {
+    footer(source).ok()?.file_metadata().num_rows().try_into().ok()
+}
+
+fn with_schema(source: &Source, metadata: &ArrowReaderMetadata, schema: Schema) -> Result<ArrowReaderMetadata> {
+    if schema.fields() == metadata.schema().fields() {
+        return Ok(metadata.clone());
+    }
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+    decoding(source, || ArrowReaderMetadata::try_new(metadata.metadata().clone(), options))
+}
+
+/// The values of one leaf, without the lists and structs around them.
+fn leaf_values(source: &Source, metadata: &ArrowReaderMetadata, leaf: usize) -> Result<Stream<ArrayRef>> {
+    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(source.file()?, metadata.clone())
+        .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), [leaf]));
+    let innermost = |batch: RecordBatch| {
+        let mut data = batch.columns().first()?.to_data();
+        while let Some(child) = data.child_data().first() {
+            data = child.clone();
+        }
+        Some(make_array(data))
+    };
+    let batches = stream(source, decoding(source, || reader.build())?);
+    Ok(Box::new(batches.filter_map(move |batch| batch.map(innermost).transpose())))
+}
+
+/// Whether a leaf of bytes holds text. A table that has it as a string has said so, and then only UTF-8 is asked for.
+fn holds_text(source: &Source, metadata: &ArrowReaderMetadata, leaf: &Leaf) -> Result<bool> {
+    let is_plain = |text: &str| !text.contains(|c: char| c.is_control() && !c.is_whitespace());
+    let is_text = |bytes: &[u8]| str::from_utf8(bytes).is_ok_and(|text| leaf.wanted.is_some() || is_plain(text));
+    let mut has_a_value = false;
+    for values in leaf_values(source, metadata, leaf.index)? {
+        let values = values?;
+        has_a_value |= values.null_count() < values.len();
+        let all_are_text = match values.as_binary_view_opt() {
+            Some(views) => views.iter().flatten().all(is_text),
+            None => values.as_binary_opt::<i32>().is_some_and(|values| values.iter().flatten().all(is_text)),
+        };
+        if !all_are_text && leaf.wanted.is_some() {
+            let name = quoted(&leaf.stored.path().string());
+            let message = format_args!("{}: column {name} holds bytes that are not UTF-8 text", source.name);
+            return Err(Error::new(ErrorKind::Misfit, message));
+        }
+        if !all_are_text {
+            return Ok(false);
+        }
+    }
+    Ok(has_a_value || leaf.wanted.is_some())
+}
+
+/// A dictionary can stand for far more than the file holds. Where the footer does not say how much, its strings are
+/// read as views, which share their bytes until the batch has been cut to size.
+fn with_views(source: &Source, metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata> {
+    let mut may_expand = vec![false; metadata.schema().fields().len()];
+    for (leaf, chunk) in metadata.metadata().row_groups().iter().flat_map(|group| group.columns().iter().enumerate()) {
+        let has_dictionary =
+            chunk.encodings().any(|used| matches!(used, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY));
+        // The longest value is no longer than the chunk, and an even share of the total says nothing of runs of it.
+        let most_bytes = chunk.uncompressed_size().saturating_mul(chunk.num_values());
+        let bytes = chunk.unencoded_byte_array_data_bytes().unwrap_or(most_bytes);
+        if chunk.column_type() == Type::BYTE_ARRAY && has_dictionary && bytes > MOST_COPIED_CHUNK_BYTES {
+            may_expand[metadata.parquet_schema().get_column_root_idx(leaf)] = true;
+        }
+    }
+    if !may_expand.contains(&true) {
+        return Ok(metadata);
+    }
+    let fields = metadata.schema().fields().iter().zip(may_expand);
+    let fields: Vec<_> =
+        fields.map(|(field, may_expand)| if may_expand { as_views(field) } else { field.clone() }).collect();
+    with_schema(source, &metadata, Schema::new(fields))
+}
+
+fn as_views(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        DataType::List(item) => DataType::List(as_views(item)),
+        DataType::LargeList(item) => DataType::LargeList(as_views(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(as_views).collect()),
+        other => other.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+impl ParquetFile {
+    pub(super) fn open(source: &Source, target: &Target) -> Result<Self> {
+        let footer = Arc::new(footer(source)?);
+        let plain = decoding(source, || ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new()))?;
+        let for_probes = with_views(source, plain.clone())?;
+        let mut int96_leaves = Vec::new();
+        let schema = with_leaf_types(&plain, target, |leaf| {
+            if let Some(time) = leaf.int96_type(TimeUnit::Microsecond) {
+                int96_leaves.push(leaf.index);
+                return Ok(Some(time));
+            }
+            let is_text = leaf.is_enum() || (leaf.may_be_bare_text(&plain) && holds_text(source, &for_probes, &leaf)?);
+            Ok(is_text.then_some(DataType::Utf8))
+        })?;
+        let mut int96 = None;
+        if !int96_leaves.is_empty() {
+            let nanos = with_leaf_types(&plain, target, |leaf| Ok(leaf.int96_type(TimeUnit::Nanosecond)))?;
+            int96 = Some((int96_leaves, with_schema(source, &plain, nanos)?));
+        }
+        let metadata = with_views(source, with_schema(source, &plain, schema)?)?;
+        Ok(Self { source: source.clone(), metadata, int96, uuid_columns: uuid_columns(&plain, target) })
+    }
+
+    pub(super) fn schema(&self) -> Result<SchemaRef> {
+        Ok(with_uuids_as_text(RecordBatch::new_empty(self.metadata.schema().clone()), &self.uuid_columns)?.schema())
+    }
+
+    /// Refuses digits that reading as microseconds would drop, by reading those leaves as nanoseconds too.
+    fn check_int96(&self) -> Result<()> {
+        let Some((leaves, as_nanos)) = &self.int96 else { return Ok(()) };
+        for &leaf in leaves {
+            let all_nanos = leaf_values(&self.source, as_nanos, leaf)?;
+            for (micros, nanos) in leaf_values(&self.source, &self.metadata, leaf)?.zip(all_nanos) {
+                let micros = micros?;
+                let nanos = nanos?;
+                let mut pairs = micros
+                    .as_primitive::<TimestampMicrosecondType>()
+                    .iter()
+                    .zip(nanos.as_primitive::<TimestampNanosecondType>());
+                if pairs.any(|(micros, nanos)| micros.map(|micros| micros.wrapping_mul(1000)) != nanos) {
+                    let name = quoted(&self.metadata.parquet_schema().column(leaf).path().string());
+                    let message =
+                        format_args!("{}: column {name} has times finer than a microsecond", self.source.name);
+                    return Err(Error::new(ErrorKind::Misfit, message));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_group(&self, group: usize, batch_rows: usize) -> Result<Stream<RecordBatch>> {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source.file()?, self.metadata.clone())
+            .with_row_groups(vec![group])
+            .with_batch_size(batch_rows);
+        let uuid_columns = self.uuid_columns.clone();
+        let batches = stream(&self.source, decoding(&self.source, || builder.build())?);
+        Ok(Box::new(batches.map(move |batch| with_uuids_as_text(batch?, &uuid_columns))))
+    }
+
+    /// There is always a batch, so that a file of no rows still shows its columns.
+    pub(super) fn batches(self, effort: Effort) -> Result<Stream<RecordBatch>> {
+        let groups = self.metadata.metadata().row_groups();
+        if groups.iter().all(|group| group.num_rows() == 0) {
+            return Ok(Box::new([Ok(RecordBatch::new_empty(self.schema()?))].into_iter()));
+        }
+        self.check_int96()?;
+        let mut most_row_bytes = 1;
+        let mut most_group_bytes = 0;
+        for group in groups {
+            let rows = group.num_rows().max(1) as usize;
+            let least_bytes = rows.saturating_mul(group.num_columns() * LEAST_CELL_BYTES);
+            let bytes = least_bytes.max(group.total_byte_size().max(1) as usize);
+            most_row_bytes = most_row_bytes.max(bytes.div_ceil(rows));
+            most_group_bytes = most_group_bytes.max(bytes);
+        }
+        let batch_rows = (effort.task_bytes / most_row_bytes).clamp(1, MOST_BATCH_ROWS);
+        let groups = 0..groups.len();
+        if most_group_bytes > TASKS_IN_A_WHOLE_GROUP * effort.task_bytes {
+            return Ok(Box::new(groups.flat_map(move |group| stream_or_error(self.read_group(group, batch_rows)))));
+        }
+        let read_whole = move |group| self.read_group(group, batch_rows)?.collect::<Result<Vec<_>>>();
+        Ok(Box::new(flatten(parallel_map(groups.map(Ok), effort.threads, read_whole))))
+    }
+}
