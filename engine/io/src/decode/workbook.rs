@@ -5,7 +5,7 @@ use std::io::{BufReader, Cursor, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use calamine::{Data, DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets};
+use calamine::{Data, DataRef, Dimensions, ExcelDateTime, Reader, SheetType, SheetVisible, Sheets};
 use lalian::internal::{find_name, quoted};
 use lalian::limits::{MAX_KEY_BYTES, MAX_LINE_BYTES};
 use lalian::{ColumnType, Error, Result, Setting};
@@ -71,6 +71,44 @@ fn read_grid(workbook: &mut Workbook, name: &str) -> Result<(Grid, Option<(u32, 
     let is_blank = |cell: &(usize, Arc<Data>)| matches!(&*cell.1, Data::String(text) if text.trim().is_empty());
     rows.retain(|_, cells| !cells.iter().all(is_blank));
     Ok((rows.into_iter().collect(), unsaved_formula))
+}
+
+/// A cell that is merged downwards shows its value in each of its rows, though only the first holds it.
+fn fill_merged_cells(rows: &mut [Row], merged: &[Dimensions]) {
+    for area in merged {
+        let column = area.start.1 as usize;
+        let first = rows.partition_point(|row| row.0 <= u64::from(area.start.0));
+        let end = rows.partition_point(|row| row.0 <= u64::from(area.end.0) + 1);
+        let Some(((line, cells), below)) = rows[first..end.max(first)].split_first_mut() else { continue };
+        // An area that starts above the data is part of a title or the header.
+        let starts_in_data = *line == u64::from(area.start.0) + 1;
+        let Some((_, value)) = cells.iter().find(|cell| starts_in_data && cell.0 == column) else { continue };
+        for (_, cells) in below {
+            if let Err(index) = cells.binary_search_by_key(&column, |cell| cell.0) {
+                cells.insert(index, (column, value.clone()));
+            }
+        }
+    }
+}
+
+/// What a cell holds in place of a value, unless the load takes that for NULL.
+fn fault_of(value: &Data, null: Option<&str>) -> Option<String> {
+    match value {
+        Data::Error(error) if Some(&*error.to_string()) != null => Some(format!("the error {error}")),
+        Data::DateTime(moment) if !is_in_range(moment) => {
+            Some(format!("{} as a date, which is outside the years that a spreadsheet has", moment.as_f64()))
+        }
+        _ => None,
+    }
+}
+
+/// The reader moves any other date to the first or last day, without a word.
+fn is_in_range(moment: &ExcelDateTime) -> bool {
+    /// 9999-12-31, counted from 1900 and from 1904.
+    const LAST_DAYS: [f64; 2] = [2_958_465.0, 2_957_003.0];
+    let days = moment.as_f64();
+    let (year, month, day, ..) = moment.to_ymd_hms_milli();
+    days >= 0.0 && ((year, month, day) != (9999, 12, 31) || LAST_DAYS.contains(&days.floor()))
 }
 
 fn spell_moment(moment: &ExcelDateTime, with_time: bool) -> String {
@@ -198,6 +236,9 @@ impl Sheet {
         let notices = [format!("the sheet {}", quoted(name))].into_iter().chain(header.notice(&sample(&rows)));
         options.notice(&source.name, format_args!("found {}", notices.collect::<Vec<_>>().join(", ")));
         rows.drain(..header.records);
+        if let Sheets::Xlsx(workbook) = &mut workbook {
+            fill_merged_cells(&mut rows, &decoding(source, || workbook.merge_cells_by_sheet_name(name))?);
+        }
         let mut has_times = vec![false; header.names.len()];
         for (at, value) in rows.iter().flat_map(|row| &row.1).filter(|cell| cell.0 < header.names.len()) {
             has_times[*at] |= matches!(&**value, Data::DateTime(moment) if moment.as_f64().fract() != 0.0);
@@ -225,6 +266,7 @@ impl Sheet {
             for (_, cells) in rows {
                 let value =
                     cells.get(at).filter(|cell| cell.0 == at).or_else(|| cells.iter().find(|cell| cell.0 == at));
+                let value = value.filter(|cell| fault_of(&cell.1, null).is_none());
                 let text =
                     value.map(|cell| spell(&cell.1, self.has_times[at], ty)).filter(|text| Some(&**text) != null);
                 let is_string = value.is_some_and(|cell| matches!(*cell.1, Data::String(_)));
@@ -233,8 +275,12 @@ impl Sheet {
             column
         };
         let fault = |(row, (_, cells)): (usize, &Row)| {
-            let mut strays = cells.iter().filter(|cell| header.names.get(cell.0).is_none_or(String::is_empty));
-            let cause = strays.find_map(|(at, value)| header.fault_of_stray(*at, &spell(value, true, None)))?;
+            let cause = cells.iter().find_map(|(at, value)| match header.names.get(*at) {
+                Some(name) if !name.is_empty() => {
+                    Some(format!("column {} holds {}", quoted(name), fault_of(value, null)?))
+                }
+                _ => header.fault_of_stray(*at, &spell(value, true, None)),
+            })?;
             Some((row, cause, cells.iter().map(|cell| spell(&cell.1, true, None)).collect::<Vec<_>>().join("\t")))
         };
         let batch = TextBatch::new(
