@@ -46,10 +46,14 @@ class TableOptions(TypedDict, total=False):
 class FileOptions(TypedDict, total=False):
     input_format: str
     delimiter: str
+    quote: str
+    escape: str
+    comment: str
     encoding: str
     null: str
     names: Sequence[str]
     skip_lines: int
+    skip_footer: int
     sheet: str
     date_format: str
     decimal: Literal["point", "comma"]

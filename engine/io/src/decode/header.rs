@@ -22,6 +22,8 @@ pub(super) struct Header {
     pub(super) is_given: bool,
     /// The sampled records that are not data.
     pub(super) records: usize,
+    /// Whether the last of those is a row of dashes under the header.
+    is_underlined: bool,
     pub(super) has_key: bool,
     /// The leading cells that are all of the key, and so are in place even in a row with a delimiter too many.
     pub(super) sure_cells: usize,
@@ -46,11 +48,23 @@ fn filled(cells: &[String]) -> usize {
     cells.iter().filter(|cell| !cell.trim().is_empty()).count()
 }
 
+/// Columns that were pasted side by side bring their byte order marks along. A table may have one in a name already.
+fn name_in<'a>(cell: &'a str, target: &Target) -> &'a str {
+    cell.strip_prefix('\u{FEFF}').filter(|_| target.column(cell).is_none()).unwrap_or(cell)
+}
+
+/// The row that sqlcmd and other shells put under a header. A lone dash stands for a missing value.
+fn is_underline(cells: &[String]) -> bool {
+    cells.iter().all(|cell| !cell.trim().is_empty() && cell.trim().bytes().all(|byte| byte == b'-'))
+        && cells.iter().any(|cell| cell.trim().len() > 1)
+}
+
 impl Header {
     /// `None` if there is neither a record nor a given name.
     pub(super) fn find(sample: &[Record], target: &Target, options: &ReadOptions) -> Option<Self> {
-        let has_key =
-            |cells: &[String]| target.key.iter().all(|key| find_name(cells.iter().map(|cell| &**cell), key).is_some());
+        let has_key = |cells: &[String]| {
+            target.key.iter().all(|key| find_name(cells.iter().map(|cell| name_in(cell, target)), key).is_some())
+        };
         let is_header = |&at: &usize| {
             let cells = &sample[at].1;
             let named = filled(&sample[at].1);
@@ -64,13 +78,15 @@ impl Header {
         let fits_next = |&at: &usize| sample.get(at + 1).is_none_or(|next| filled(&next.1) <= filled(&sample[at].1));
         let mut candidates =
             (0..sample.len().min(if options.skip_lines.is_some() { 1 } else { usize::MAX })).filter(is_header);
-        let (mut names, records) = match &options.names {
+        let (mut names, mut records) = match &options.names {
             Some(names) => (names.clone(), 0),
             None => {
                 let at = candidates.clone().find(fits_next).or(candidates.next()).unwrap_or(0);
-                (sample.get(at)?.1.clone(), at + 1)
+                (sample.get(at)?.1.iter().map(|cell| name_in(cell, target).to_owned()).collect(), at + 1)
             }
         };
+        let is_underlined = records > 0 && sample.get(records).is_some_and(|next| is_underline(&next.1));
+        records += usize::from(is_underlined);
         names.iter_mut().filter(|name| name.trim().is_empty()).for_each(String::clear);
         let least_cells = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         // Some exports end every row but the header with a delimiter. If only some rows do, their cells have slipped.
@@ -80,7 +96,15 @@ impl Header {
         let is_key = |name: &&String| target.is_key(name);
         let has_key = has_key(&names);
         let sure_cells = names.iter().take_while(is_key).count();
-        Some(Self { names, least_cells, is_given: options.names.is_some(), records, has_key, sure_cells })
+        Some(Self {
+            names,
+            least_cells,
+            is_given: options.names.is_some(),
+            records,
+            is_underlined,
+            has_key,
+            sure_cells,
+        })
     }
 
     /// The index in a row and the name of each column.
@@ -109,6 +133,8 @@ impl Header {
     }
 
     pub(super) fn notice(&self, sample: &[Record]) -> Option<String> {
-        (self.records > 1).then(|| format!("the header on line {}", sample[self.records - 1].0))
+        let above = self.records.checked_sub(1 + usize::from(self.is_underlined))?;
+        let dashes = if self.is_underlined { " with dashes under it" } else { "" };
+        (above > 0 || self.is_underlined).then(|| format!("the header on line {}{dashes}", sample[above].0))
     }
 }

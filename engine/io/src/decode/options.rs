@@ -12,6 +12,10 @@ use crate::Format;
 pub struct ReadOptions {
     pub(super) format: Option<Format>,
     pub(super) delimiter: Option<u8>,
+    pub(super) quote: Option<Option<u8>>,
+    pub(super) escape: Option<u8>,
+    pub(super) comment: Option<u8>,
+    pub(super) skip_footer: Option<u64>,
     pub(super) encoding: Option<String>,
     pub(super) null: Option<String>,
     pub(super) names: Option<Vec<String>>,
@@ -51,6 +55,32 @@ impl ReadOptions {
     /// The ASCII character between the cells of a CSV file.
     pub fn delimiter(mut self, delimiter: u8) -> Self {
         self.delimiter = Some(delimiter);
+        self
+    }
+
+    /// The ASCII character around a cell that holds a delimiter or a line end, or `None` if no cell is quoted.
+    /// By default it is `"`, and a quoted cell is refused if its lines would each be a whole row.
+    pub fn quote(mut self, quote: Option<u8>) -> Self {
+        self.quote = Some(quote);
+        self
+    }
+
+    /// The ASCII character, such as `\`, that makes the next one within quotes an ordinary character.
+    pub fn escape(mut self, escape: u8) -> Self {
+        self.escape = Some(escape);
+        self
+    }
+
+    /// The ASCII character that starts a line which is no row.
+    pub fn comment(mut self, comment: u8) -> Self {
+        self.comment = Some(comment);
+        self
+    }
+
+    /// The rows after the data of a CSV file or a sheet, not counting blank ones.
+    /// By default there are none, and a last row that looks like totals is refused.
+    pub fn skip_footer(mut self, rows: u64) -> Self {
+        self.skip_footer = Some(rows);
         self
     }
 
@@ -119,6 +149,15 @@ impl ReadOptions {
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        for mark in [self.quote.flatten(), self.escape, self.comment].into_iter().flatten() {
+            if !mark.is_ascii_punctuation() || self.delimiter.map_or(b",;|".contains(&mark), |given| given == mark) {
+                let message = "a quote, escape or comment character is ASCII punctuation that is no delimiter";
+                return Err(Error::invalid(message));
+            }
+        }
+        if self.comment.is_some_and(|comment| Some(comment) == self.quote.unwrap_or(Some(b'"'))) {
+            return Err(Error::invalid("the comment character cannot be the quote too"));
+        }
         match self.delimiter {
             Some(b'"' | b'\n' | b'\r' | 0x80..) => {
                 Err(Error::invalid("a delimiter is one ASCII character other than a quote"))
@@ -130,7 +169,7 @@ impl ReadOptions {
         }
     }
 
-    pub(super) fn notice(&self, source: &str, message: impl std::fmt::Display) {
+    pub(crate) fn notice(&self, source: &str, message: impl std::fmt::Display) {
         let line = format!("{source}: {message}");
         let is_new = |listener: &&Arc<Notices>| {
             listener.told.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone())

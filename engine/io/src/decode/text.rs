@@ -50,9 +50,9 @@ impl Input {
         if source.format == Format::Xlsx {
             let sheet = source.sheet(options, &target)?;
             let name = source.name.clone();
-            let null = options.null.clone();
+            let options = options.clone();
             let batches = parallel_map((0..sheet.batch_count()).map(Ok), threads, move |number| {
-                then(sheet.batch(number, &name, null.as_deref(), &target)?)
+                then(sheet.batch(number, &name, &options, &target)?)
             });
             return Ok((Box::new(batches), None));
         }
@@ -70,7 +70,9 @@ impl Input {
                     csv::Parser::open(&mut blocks, if format == Format::Tsv { b'\t' } else { b',' }, options, &target)?;
                 notices.append(&mut parser.notices);
                 delimiter = Some(parser.delimiter());
-                Box::new(parallel_map(parser.blocks(blocks), threads, move |block| then(parser.parse(&block)?)))
+                Box::new(parallel_map(parser.blocks(blocks), threads, move |(block, is_last)| {
+                    then(parser.parse(&block, is_last)?)
+                }))
             }
             Format::JsonLines if json::open_array(&mut blocks)? => {
                 notices.push("a JSON array".into());

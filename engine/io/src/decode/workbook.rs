@@ -15,7 +15,7 @@ use super::columnar::decoding;
 use super::file::Source;
 use super::header::{Header, Record, SAMPLED_ROWS};
 use super::text_batch::{Cell, Kind, TextBatch, TextColumn};
-use super::{ReadOptions, Target};
+use super::{ReadOptions, Target, footer};
 
 const BATCH_ROWS: usize = 16 << 10;
 const BATCH_BYTES: usize = 2 << 20;
@@ -160,7 +160,8 @@ fn cut_into_batches(rows: &Grid, source: &Source) -> Result<Vec<Range<usize>>> {
                 source.name
             )));
         }
-        if at - start == BATCH_ROWS || bytes > BATCH_BYTES {
+        // A row of totals is looked for in the last batch, which therefore keeps the last few rows together.
+        if (at - start >= BATCH_ROWS || bytes > BATCH_BYTES) && at + footer::MOST_ROWS_AFTER_TOTALS < rows.len() {
             batches.push(start..at);
             start = at;
             bytes = 0;
@@ -236,6 +237,11 @@ impl Sheet {
         let notices = [format!("the sheet {}", quoted(name))].into_iter().chain(header.notice(&sample(&rows)));
         options.notice(&source.name, format_args!("found {}", notices.collect::<Vec<_>>().join(", ")));
         rows.drain(..header.records);
+        if let Some(count) = options.skip_footer {
+            let kept =
+                rows.len().checked_sub(count as usize).ok_or_else(|| footer::too_long(count).at(&source.name))?;
+            rows.truncate(kept);
+        }
         if let Sheets::Xlsx(workbook) = &mut workbook {
             fill_merged_cells(&mut rows, &decoding(source, || workbook.merge_cells_by_sheet_name(name))?);
         }
@@ -255,9 +261,10 @@ impl Sheet {
         &self,
         number: usize,
         source: &Arc<str>,
-        null: Option<&str>,
+        options: &ReadOptions,
         target: &Target,
     ) -> Result<TextBatch> {
+        let null = options.null.as_deref();
         let rows = &self.rows[self.batches[number].clone()];
         let header = &self.header;
         let column = |(at, name): (usize, &str)| {
@@ -289,6 +296,9 @@ impl Sheet {
             rows.iter().map(|row| row.0).collect(),
             Kind::Delimited,
         )?;
+        if number + 1 == self.batches.len() && options.skip_footer.is_none() {
+            footer::refuse_totals(&batch)?;
+        }
         Ok(TextBatch { unreadable: rows.iter().enumerate().filter_map(fault).collect(), ..batch })
     }
 }

@@ -1,6 +1,8 @@
 //! One table, saved in the ways that people save it, and files that are damaged, ambiguous or too large.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
+mod dialects;
+
 use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, Mutex};

@@ -17,7 +17,9 @@ use std::path::PathBuf;
 use lalian::{ImportOptions, Mode, Options, TableSpec, WriteOptions};
 use serde::Deserialize;
 
-use self::values::{Delimiter, Percent, Seconds, Size, Types, one_or_many, optional_list, pairs, spelled};
+use self::values::{
+    Character, Delimiter, Percent, Quote, Seconds, Size, Types, one_or_many, optional_list, pairs, spelled,
+};
 use crate::{Data, Format, Load, ReadOptions};
 
 /// Applies `set` to `builder` if the option was given.
@@ -89,6 +91,18 @@ pub struct FormatSettings {
     #[serde(deserialize_with = "spelled")]
     #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
     pub delimiter: Option<Delimiter>,
+    /// The character around a cell that holds a delimiter or a line end, or 'none' [default: "]
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
+    pub quote: Option<Quote>,
+    /// Within quotes, this character makes the next an ordinary one
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
+    pub escape: Option<Character>,
+    /// A line that starts with this character is no row
+    #[serde(deserialize_with = "spelled")]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "CHAR"))]
+    pub comment: Option<Character>,
     /// Such as utf-8, utf-16, gbk, windows-1251 or windows-1252 [default: detected]
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
     pub encoding: Option<String>,
@@ -99,6 +113,9 @@ pub struct FormatSettings {
     /// The lines above the header, or with --names above the data [default: detected]
     #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
     pub skip_lines: Option<u64>,
+    /// The rows after the data, such as totals [default: none, and a last row of totals is refused]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
+    pub skip_footer: Option<u64>,
     /// The sheet of a workbook, by name or number [default: the one that has the key]
     #[serde(deserialize_with = "spelled")]
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
@@ -131,6 +148,10 @@ impl FormatSettings {
         let mut options = ReadOptions::new().source_tables(&self.source_tables);
         options = with(options, self.input_format, ReadOptions::format);
         options = with(options, self.delimiter.map(|delimiter| delimiter.0), ReadOptions::delimiter);
+        options = with(options, self.quote.map(|quote| quote.0), ReadOptions::quote);
+        options = with(options, self.escape.map(|escape| escape.0), ReadOptions::escape);
+        options = with(options, self.comment.map(|comment| comment.0), ReadOptions::comment);
+        options = with(options, self.skip_footer, ReadOptions::skip_footer);
         options = with(options, self.encoding.as_ref(), ReadOptions::encoding);
         options = with(options, self.names.as_ref(), ReadOptions::names);
         options = with(options, self.skip_lines, ReadOptions::skip_lines);

@@ -165,3 +165,34 @@ impl FromStr for Delimiter {
         }
     }
 }
+
+/// One ASCII character with a special meaning in a CSV file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Character(pub u8);
+
+impl FromStr for Character {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.as_bytes() {
+            &[byte] => Ok(Self(byte)),
+            _ => Err("it is one ASCII character"),
+        }
+    }
+}
+
+/// The quote of a CSV file, if it has one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Quote(pub Option<u8>);
+
+impl FromStr for Quote {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.as_bytes() {
+            b"none" => Ok(Self(None)),
+            &[byte] => Ok(Self(Some(byte))),
+            _ => Err("it is one ASCII character, or 'none'"),
+        }
+    }
+}

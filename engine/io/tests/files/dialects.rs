@@ -1,0 +1,77 @@
+//! Quotes, escapes and comments, and the rows of a file that are not data.
+
+use lalian_io::ReadOptions;
+
+use super::{Folder, assert_reads_as, workbook_of};
+
+fn refusal(name: &str, bytes: impl AsRef<[u8]>) -> String {
+    format!("{:#}", Folder::new().sync(name, bytes).unwrap_err())
+}
+
+#[test]
+fn stray_quotes_swallow_no_rows() {
+    let text = "id\tv\tn\n1\t\"open\t10\n2\tplain\t20\n3\t5\"\t30\n";
+    let error = refusal("in.tsv", text);
+    assert!(error.contains("line 2: a quoted cell starts here") && error.contains(".quote(None)"), "{error}");
+    let apart = "id,v,n\n1,\"\"\"open\",10\n2,plain,20\n3,\"5\"\"\",30\n";
+    assert_reads_as(apart, "in.tsv", text.as_bytes(), &ReadOptions::new().quote(None));
+    let as_one = "id,v,n\n1,\"open\t10\n2\tplain\t20\n3\t5\",30\n";
+    assert_reads_as(as_one, "in.tsv", text.as_bytes(), &ReadOptions::new().quote(Some(b'"')));
+
+    let address = "id,v\n1,\"Main Street\nOslo, Norway\"\n";
+    assert_reads_as(address, "in.csv", address.as_bytes(), &ReadOptions::new());
+}
+
+#[test]
+fn other_quotes_escapes_and_comments_read_the_same_across_many_blocks() {
+    let mut wanted = "id,v\n".to_owned();
+    let mut saved = "#made by,'a job\nid,v\n".to_owned();
+    for id in 0..4000 {
+        wanted += &format!("{id},\"it's, \\\n#{id}\"\n");
+        saved += &format!("{id},'it\\'s, \\\\\n#{id}'\n#{id},'never closed\n");
+    }
+    let read = ReadOptions::new().quote(Some(b'\'')).escape(b'\\').comment(b'#');
+    assert_reads_as(&wanted, "in.csv", saved.as_bytes(), &read);
+    assert!(refusal("in.csv", "id,v\n1,\"a \\\"b\"\n").contains(".escape(b'\\\\')"));
+}
+
+#[test]
+fn totals_are_refused_until_the_footer_is_given_wherever_a_block_ends() {
+    for rows in [2, 1990, 5000, 5001, 9000] {
+        let wanted = (0..rows).fold("id,v\n".to_owned(), |text, id| text + &format!("{id},5\n"));
+        let text = format!("{wanted}Total:,10\n,\nPage 1 of 1,\n\n");
+        let error = refusal("in.csv", &text);
+        assert!(error.contains(&format!("line {}: \"Total:\" looks like", rows + 2)), "{error}");
+        assert!(error.contains(".skip_footer(2)"), "{error}");
+        assert_reads_as(&wanted, "in.csv", text.as_bytes(), &ReadOptions::new().skip_footer(2));
+    }
+    let workbook = workbook_of(|sheet| _ = sheet.write(4, 0, "Total").unwrap());
+    assert!(refusal("in.xlsx", &workbook).contains(".skip_footer(1)"));
+    assert_reads_as("id,v\n1,\n2,\n3,\n", "in.xlsx", &workbook, &ReadOptions::new().skip_footer(1));
+}
+
+#[test]
+fn row_named_total_is_data_among_others_or_when_the_load_says_so() {
+    for text in ["id,v\nShell,London\nTotal,Paris\n", "id,v\nTotal,5\nValero,6\n"] {
+        assert_reads_as(text, "in.csv", text.as_bytes(), &ReadOptions::new());
+    }
+    let last = "id,v\nShell,6\nTotal,5\n";
+    let folder = Folder::new();
+    assert_eq!(folder.run(folder.load("in.csv", last, ReadOptions::new().skip_footer(0))).unwrap(), last);
+    let error = folder.run(folder.load("in.csv", last, ReadOptions::new().skip_footer(3))).unwrap_err();
+    assert!(error.to_string().contains("does not end in 3 rows"), "{error}");
+}
+
+#[test]
+fn repeated_header_dashes_and_a_byte_order_mark_in_a_name_are_no_data() {
+    let cases = [
+        ("id,v\n1,5\n\u{FEFF}id,v\n2,6\n", "repeats the header"),
+        ("id,v\n--,-\n1,5\n2,6\n", "with dashes under it"),
+        ("id,\u{FEFF}v\n1,5\n2,6\n", ""),
+    ];
+    for (text, notice) in cases {
+        let folder = Folder::new();
+        assert_eq!(folder.sync("in.csv", text).unwrap(), "id,v\n1,5\n2,6\n");
+        assert!(folder.notices.lock().unwrap().contains(notice));
+    }
+}
