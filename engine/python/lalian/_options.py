@@ -74,6 +74,8 @@ class LoadOptions(CommitOptions, TableOptions, FileOptions, total=False):
     rejects: Path
     max_rejects: float
     at_from_name: bool
+    name_format: str
+    skip_bad_files: bool
 
 
 class SyncOptions(LoadOptions, total=False):

@@ -137,6 +137,15 @@ impl Input {
         file::digest(&self.sources)
     }
 
+    /// Fails if the first rows of some file cannot be read.
+    pub(crate) fn check_starts(&self, target: &Target) -> Result<()> {
+        let target = Arc::new(target.clone());
+        for source in &self.sources {
+            self.rows_of(source, &target, &Arc::default())?.next().transpose()?;
+        }
+        Ok(())
+    }
+
     fn rows_of(
         &self,
         source: &Source,

@@ -2,6 +2,7 @@
 
 mod rejects;
 pub mod request;
+mod series;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use lalian::{
 use self::rejects::Rejects;
 use crate::decode::{Doubt, Input, ReadOptions, Target};
 use crate::output::check_target;
-use crate::source::{GivenRows, by_date, expand_folders};
+use crate::source::{GivenRows, expand_folders};
 
 /// The rows of a [`Load`]: any collection of paths, or [`Data::rows`].
 ///
@@ -52,6 +53,8 @@ pub struct Load {
     write: WriteOptions,
     label: Option<String>,
     at_from_name: bool,
+    name_format: Option<String>,
+    skips_bad_files: bool,
     evolves: bool,
     import: Option<ImportOptions>,
     rejects: Option<PathBuf>,
@@ -76,6 +79,8 @@ impl Load {
             write: WriteOptions::new(),
             label: None,
             at_from_name: false,
+            name_format: None,
+            skips_bad_files: false,
             evolves: false,
             import: None,
             rejects: None,
@@ -162,6 +167,20 @@ impl Load {
         self
     }
 
+    /// How the names of a series spell their date, or date and time, in strftime codes such as `%m-%d-%Y`.
+    /// With a time, each time is one commit.
+    pub fn name_format(mut self, format: impl Into<String>) -> Self {
+        self.name_format = Some(format.into());
+        self
+    }
+
+    /// In a series, passes over a snapshot with a file that cannot be read at all, such as one of no bytes.
+    /// [`ReadOptions::on_notice`] is told of each.
+    pub fn skip_bad_files(mut self, skips: bool) -> Self {
+        self.skips_bad_files = skips;
+        self
+    }
+
     /// Sets aside in a file the rows that fail a check or cannot be read, and loads the rest.
     /// See [`WriteOptions::on_reject`].
     ///
@@ -179,7 +198,7 @@ impl Load {
             return Err(Error::invalid(format_args!("change events go to an upsert, not to a {}", self.operation)));
         }
         let path = path.as_ref();
-        let steps = self.steps()?;
+        let steps = self.steps(path)?;
         let rejects = self.open_rejects(path)?;
         let is_dry = self.write.is_dry_run();
         let inputs: Vec<&Input> = steps.iter().map(|step| &step.input).collect();
@@ -207,7 +226,11 @@ impl Load {
         }
     }
 
-    fn steps(&self) -> Result<Vec<Step>> {
+    fn steps(&self, table: &Path) -> Result<Vec<Step>> {
+        if !self.at_from_name && (self.name_format.is_some() || self.skips_bad_files) {
+            let error = Error::invalid("only a series has a format for its names, or files to pass over");
+            return Err(error.suggest("at_from_name", Setting::On, "loads one"));
+        }
         if let Some(rows) = &self.data.rows {
             if self.at_from_name {
                 return Err(Error::invalid("only files have names to take dates from"));
@@ -220,18 +243,11 @@ impl Load {
             return Ok(vec![Step { input: Input::of_rows(rows, &self.read, &self.options), write, label: None }]);
         }
         let files = expand_folders(&self.data.paths)?;
-        let open = |files: &[PathBuf]| Input::open(files, &self.read, &self.options);
-        if !self.at_from_name {
-            return Ok(vec![Step { input: open(&files)?, write: self.write.clone(), label: self.label.clone() }]);
+        if self.at_from_name {
+            return self.steps_of_series(&files, table);
         }
-        let dates = by_date(&files)?;
-        let count = dates.len();
-        let step = |(number, (date, files)): (usize, (String, Vec<PathBuf>))| {
-            // A dry run has a private copy of the table. Each date but the last commits there, for the next to build on.
-            let write = self.write.clone().at(&date).dry_run(self.write.is_dry_run() && number + 1 == count);
-            Ok(Step { input: open(&files)?, write, label: Some(date) })
-        };
-        dates.into_iter().enumerate().map(step).collect()
+        let input = Input::open(&files, &self.read, &self.options)?;
+        Ok(vec![Step { input, write: self.write.clone(), label: self.label.clone() }])
     }
 
     fn open_rejects(&self, table: &Path) -> Result<Option<Arc<Rejects>>> {

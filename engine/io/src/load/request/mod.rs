@@ -250,6 +250,15 @@ pub struct LoadSettings {
     /// Load a series: one commit for each date in the files' or folders' names. Dates already loaded are skipped
     #[cfg_attr(feature = "clap", arg(long, conflicts_with_all = ["at", "label"]))]
     pub at_from_name: bool,
+    /// How the names spell their date, or date and time, such as %m-%d-%Y or %Y%m%d_%H%M [default: detected]
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, value_name = "FORMAT", requires = "at_from_name", allow_hyphen_values = true)
+    )]
+    pub name_format: Option<String>,
+    /// In a series, pass over a snapshot that cannot be read at all, with a warning
+    #[cfg_attr(feature = "clap", arg(long, requires = "at_from_name"))]
+    pub skip_bad_files: bool,
     /// Add new columns, and widen integers, decimals and dates as the input needs
     #[cfg_attr(feature = "clap", arg(long))]
     pub evolve: bool,
@@ -399,11 +408,13 @@ impl LoadRequest {
     }
 
     fn fill(&self, mut load: Load) -> Load {
-        let LoadSettings { at_from_name, evolve, allow_missing, rejects, max_rejects } = &self.load;
+        let LoadSettings { at_from_name, name_format, skip_bad_files, evolve, allow_missing, rejects, max_rejects } =
+            &self.load;
         let mut write = self.commit.options().allow_missing(*allow_missing);
         write = with(write, max_rejects.map(|share| share.0), WriteOptions::max_rejects_percent);
         load = load.spec(self.table.spec()).read(self.input.options()).write(write);
         load = load.options(self.machine.apply(Options::new())).at_from_name(*at_from_name).evolve(*evolve);
+        load = with(load, name_format.as_ref(), Load::name_format).skip_bad_files(*skip_bad_files);
         load = with(load, rejects.as_ref(), Load::rejects);
         with(load, self.commit.label.as_ref(), Load::label)
     }
