@@ -97,6 +97,20 @@ fn without_spaces(json: &str) -> Cow<'_, str> {
     if json.contains([' ', '\t', '\n', '\r']) { json.chars().filter(matters).collect() } else { json.into() }
 }
 
+/// [`describe`], or the cause if `json` has one of the extensions that other programs write.
+fn describe_in(json: &str, error: &serde_json::Error) -> String {
+    let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    let at = format!("not valid JSON at character {}", error.column());
+    if let Some(word) = ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
+        return format!("{at}: JSON has no bare {word}, so write it as null or in quotes");
+    }
+    if ["//", "/*", "#"].into_iter().any(|mark| rest.starts_with(mark)) {
+        return format!("{at}: JSON has no comments, so take them out");
+    }
+    describe(error)
+}
+
 /// Without serde's line, which is always 1.
 pub(super) fn describe(error: &serde_json::Error) -> String {
     let message = error.to_string();
@@ -179,7 +193,7 @@ pub(super) fn parse(block: &Block) -> Result<TextBatch> {
         match serde_json::from_str(json) {
             Ok(object) => columns.add(object, line).map_err(|cause| block.fault(line, cause))?,
             Err(error) => {
-                unreadable.push((columns.lines.len(), describe(&error), json.to_owned()));
+                unreadable.push((columns.lines.len(), describe_in(json, &error), json.to_owned()));
                 columns.end_row(line);
             }
         }
@@ -236,7 +250,7 @@ pub(super) fn parse_items(block: &Block) -> Result<TextBatch> {
         let item = items
             .next()
             .transpose()
-            .map_err(|error| block.fault(line + (error.line() as u64).saturating_sub(1), describe(&error)))?;
+            .map_err(|error| block.fault(line + (error.line() as u64).saturating_sub(1), describe_in(rest, &error)))?;
         item.into_iter().try_for_each(|object| columns.add(object, line)).map_err(|cause| block.fault(line, cause))?;
         rest = match rest[items.byte_offset()..].trim_start() {
             "]" => "",

@@ -75,3 +75,16 @@ fn repeated_header_dashes_and_a_byte_order_mark_in_a_name_are_no_data() {
         assert!(folder.notices.lock().unwrap().contains(notice));
     }
 }
+
+#[test]
+fn bare_nan_infinity_and_comments_in_json_are_named() {
+    let cases = [
+        ("{\"id\":1}\n{\"id\":2,\"x\":NaN}\n", "line 2", "no bare NaN"),
+        ("[{\"id\":1},\n{\"id\":2,\n\"x\":-Infinity}]", "line 3", "no bare Infinity"),
+        ("{\"id\":1} // the first\n", "line 1", "no comments"),
+    ];
+    for (text, line, cause) in cases {
+        let error = refusal("in.json", text);
+        assert!(error.contains(line) && error.contains(cause), "{error}");
+    }
+}
