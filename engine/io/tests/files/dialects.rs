@@ -88,3 +88,13 @@ fn bare_nan_infinity_and_comments_in_json_are_named() {
         assert!(error.contains(line) && error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn infinity_fits_a_date_or_a_time() {
+    let folder = super::with_table("id,a,b,c\n1,2024-01-31,2024-01-31 08:00,2024-01-31 08:00Z\n");
+    let found = folder.sync("in.csv", "id,a,b,c\n1,infinity,infinity,infinity\n2,-infinity,-infinity,-infinity\n");
+    let wanted = "id,a,b,c\n\
+        1,9999-12-31,9999-12-31T23:59:59.999999,9999-12-31T23:59:59.999999Z\n\
+        2,0001-01-01,0001-01-01T00:00:00,0001-01-01T00:00:00Z\n";
+    assert_eq!(found.unwrap(), wanted);
+}

@@ -10,7 +10,7 @@ use arrow_schema::DataType;
 use serde_json::value::RawValue;
 
 use super::number::parse_scaled;
-use super::time::{Zone, parse_moment, parse_time};
+use super::time::{MICROS_PER_DAY, Zone, parse_infinity, parse_moment, parse_time};
 use crate::{ColumnType, Error, Result};
 
 /// A column in the type that was asked for.
@@ -43,13 +43,21 @@ pub(crate) fn parse(texts: &StringArray, ty: &ColumnType, zone: &Zone) -> Result
                 .primitive::<t::Decimal128Type>(|text| parse_scaled(text, *scale).filter(|v| v.unsigned_abs() < limit))
         }
         ColumnType::Date => reader.primitive::<t::Date32Type>(|text| {
-            moment(text).filter(|m| m.micros_of_day == 0 && m.offset_seconds.is_none())?.days.try_into().ok()
+            let days = match moment(text) {
+                Some(moment) if moment.micros_of_day == 0 && moment.offset_seconds.is_none() => moment.days,
+                _ => parse_infinity(text)?.div_euclid(MICROS_PER_DAY),
+            };
+            days.try_into().ok()
         }),
         ColumnType::Time => reader.primitive::<t::Time64MicrosecondType>(|text| parse_time(text.as_bytes())),
-        ColumnType::Timestamp => reader.primitive::<t::TimestampMicrosecondType>(|text| {
-            moment(text).filter(|m| m.offset_seconds.is_none())?.local_micros()
+        ColumnType::Timestamp => reader.primitive::<t::TimestampMicrosecondType>(|text| match moment(text) {
+            Some(moment) if moment.offset_seconds.is_none() => moment.local_micros(),
+            _ => parse_infinity(text),
         }),
-        ColumnType::TimestampTz => reader.primitive::<t::TimestampMicrosecondType>(|text| moment(text)?.instant(zone)),
+        ColumnType::TimestampTz => reader.primitive::<t::TimestampMicrosecondType>(|text| match moment(text) {
+            Some(moment) => moment.instant(zone),
+            None => parse_infinity(text),
+        }),
         ColumnType::Binary => {
             let (offsets, bytes, _) = BinaryArray::from_iter_values(reader.each(parse_hex)).into_parts();
             Arc::new(BinaryArray::try_new(offsets, bytes, texts.nulls().cloned())?)

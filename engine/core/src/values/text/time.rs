@@ -2,6 +2,7 @@
 //! can hold must print, and jiff's own range is narrower.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::civil::{Date, date};
@@ -13,6 +14,8 @@ use crate::{Error, Result};
 const MICROS_PER_SECOND: i64 = 1_000_000;
 pub(crate) const MICROS_PER_DAY: i64 = SECONDS_PER_DAY * MICROS_PER_SECOND;
 const SECONDS_PER_DAY: i64 = 86_400;
+/// The years 1 to 9999, which other programs can read.
+const USUAL_MICROS: RangeInclusive<i64> = -719_162 * MICROS_PER_DAY..=2_932_897 * MICROS_PER_DAY - 1;
 const EPOCH: Date = date(1970, 1, 1);
 /// The calendar repeats after this long, so a date beyond jiff's range is moved into it by whole cycles.
 const YEARS_PER_CYCLE: i64 = 400;
@@ -231,6 +234,15 @@ fn take_offset(mut rest: &[u8]) -> Option<i64> {
         }
     }
     rest.is_empty().then_some(sign * seconds)
+}
+
+/// PostgreSQL's open bounds, as the last and first moments of the usual years.
+pub(super) fn parse_infinity(text: &str) -> Option<i64> {
+    match text {
+        "infinity" => Some(*USUAL_MICROS.end()),
+        "-infinity" => Some(*USUAL_MICROS.start()),
+        _ => None,
+    }
 }
 
 pub(super) fn parse_time(mut text: &[u8]) -> Option<i64> {
