@@ -78,3 +78,17 @@ fn dictionary_of_one_long_value_comes_in_small_batches() {
         assert!(sizes.iter().sum::<usize>() == 100 && sizes.iter().all(|&rows| rows <= 64), "{sizes:?}");
     }
 }
+
+#[test]
+fn short_json_rows_of_a_wide_table_come_in_small_batches() {
+    let folder = tempfile::tempdir().unwrap();
+    let fields: String = (0..400).map(|n| format!(",\"c{n}\":1")).collect();
+    let rows: Vec<_> = [format!("{{\"id\":0{fields}}}")].into_iter().chain((1..50_000).map(|_| "{}".into())).collect();
+    for text in [rows.join("\n"), format!("[{}]", rows.join(","))] {
+        std::fs::write(folder.path().join("in.json"), text).unwrap();
+        let file = TypedFile::open(folder.path().join("in.json"), &ReadOptions::new()).unwrap();
+        let sizes: Vec<usize> = file.rows().map(|batch| batch.unwrap().num_rows()).collect();
+        assert_eq!(sizes.iter().sum::<usize>(), 50_000);
+        assert!(sizes.iter().all(|rows| rows * 401 <= 16 << 20), "{sizes:?}");
+    }
+}

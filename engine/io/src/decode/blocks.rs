@@ -1,5 +1,6 @@
 //! Cuts a text file into blocks of whole records, which threads can parse apart.
 
+use std::cell::Cell;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -13,6 +14,10 @@ use super::file::Source;
 const OVERSHOOT_BYTES: usize = 16 << 10;
 
 const LONGEST_HEAD_BYTES: usize = 4 << 20;
+
+/// A field takes several bytes, so only rows that lack most columns reach this.
+const MOST_CELLS_PER_BYTE: usize = 4;
+const FEWEST_ROWS: usize = 64;
 
 pub(super) struct Block {
     pub(super) bytes: Vec<u8>,
@@ -134,12 +139,46 @@ impl Blocks {
         Ok(Some(std::mem::replace(&mut self.pending, rest)).filter(|block| !block.bytes.is_empty()))
     }
 
-    /// Blocks of whole lines.
-    pub(super) fn lines(mut self) -> impl Iterator<Item = Result<Block>> {
-        let least = self.block_bytes;
-        let cut = move |block: &Block, _| {
-            Ok(block.bytes.get(least..).and_then(|rest| memchr::memchr(block.line_end, rest)).map(|at| least + at + 1))
-        };
-        std::iter::from_fn(move || self.next(least, cut).transpose())
+    /// Blocks of whole lines, whose rows will have `width` columns.
+    pub(super) fn lines(mut self, width: usize) -> impl Iterator<Item = Result<Block>> {
+        let pace = Pace::new(self.block_bytes, width);
+        std::iter::from_fn(move || {
+            let least = pace.least_bytes();
+            let cut = |block: &Block, _| {
+                let mut line_ends = memchr::memchr_iter(block.line_end, &block.bytes).zip(1..);
+                Ok(line_ends.find(|&(end, rows)| pace.ends_block(end, rows)).map(|(end, _)| end + 1))
+            };
+            self.next(least, cut).transpose()
+        })
+    }
+}
+
+/// Sizes the blocks of JSON. A row takes a cell in every column, however few fields it has, so a block of short rows
+/// in a wide table must end early.
+pub(super) struct Pace {
+    most_bytes: usize,
+    most_rows: usize,
+    /// What the next block is expected to take, so that little is read past its end and copied.
+    least_bytes: Cell<usize>,
+}
+
+impl Pace {
+    pub(super) fn new(block_bytes: usize, width: usize) -> Self {
+        let most_rows = (MOST_CELLS_PER_BYTE * block_bytes / width.max(1)).max(FEWEST_ROWS);
+        Self { most_bytes: block_bytes, most_rows, least_bytes: Cell::new(block_bytes) }
+    }
+
+    pub(super) fn least_bytes(&self) -> usize {
+        self.least_bytes.get()
+    }
+
+    /// Whether a block ends with its row number `rows`, which ends at `bytes`.
+    #[inline]
+    pub(super) fn ends_block(&self, bytes: usize, rows: usize) -> bool {
+        let ends = bytes >= self.least_bytes() || rows >= self.most_rows;
+        if ends {
+            self.least_bytes.set((bytes / rows + 1).saturating_mul(self.most_rows).min(self.most_bytes));
+        }
+        ends
     }
 }

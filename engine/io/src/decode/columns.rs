@@ -46,7 +46,7 @@ impl Input {
 
     /// The type of each column that the table lacks, and of each whose values need a wider one than it has.
     pub(crate) fn needs(&self, schema: &TableSchema, spec: &TableSpec) -> Result<Vec<(String, ColumnType)>> {
-        let mut target = Target::of_table(schema);
+        let mut target = Target { has_all_columns: false, ..Target::of_table(schema) };
         target.columns.extend(spec.columns().iter().filter(|(name, _)| schema.column(name).is_none()).cloned());
         let needed = |(name, guess): (String, Guess)| {
             let ty = match schema.column(&name) {

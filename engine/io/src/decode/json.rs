@@ -10,7 +10,7 @@ use lalian::limits::{MAX_COLUMNS, MAX_JSON_DEPTH};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::blocks::{Block, Blocks};
+use super::blocks::{Block, Blocks, Pace};
 use super::text_batch::{Cell, Kind, TextBatch, TextColumn};
 
 #[derive(serde::Deserialize)]
@@ -118,6 +118,9 @@ pub(super) fn describe(error: &serde_json::Error) -> String {
     format!("{fault} at character {}: {}", error.column(), message.split(" at line ").next().unwrap_or_default())
 }
 
+/// Blocks are cut to hold a quarter of this at most, going by the table's columns.
+const MOST_CELLS: usize = 64 << 20;
+
 /// Gathers objects into columns, which appear as their names do.
 pub(super) struct Columns {
     kind: Kind,
@@ -150,6 +153,12 @@ impl Columns {
                 self.columns.len() - 1
             }
         };
+        if self.columns.len() * self.lines.len() > MOST_CELLS {
+            return Err(format!(
+                "the rows have {} different fields, which is far more than the table",
+                self.columns.len()
+            ));
+        }
         let column = &mut self.columns[index];
         if column.len() > self.lines.len() {
             return Err(format!("the field {} is there twice", quoted(name)));
@@ -213,14 +222,14 @@ pub(super) fn open_array(blocks: &mut Blocks) -> Result<bool> {
 }
 
 /// Blocks of whole items of an array that has been opened.
-pub(super) fn array_blocks(mut blocks: Blocks) -> impl Iterator<Item = Result<Block>> {
-    let least = blocks.block_bytes;
+pub(super) fn array_blocks(mut blocks: Blocks, width: usize) -> impl Iterator<Item = Result<Block>> {
+    let pace = Pace::new(blocks.block_bytes, width);
     let mut is_over = false;
-    let cut = move |block: &Block, is_whole: bool| {
+    let cut = |block: &Block, is_whole: bool, pace: &Pace| {
         let mut nesting = Nesting::default();
-        let ends_item =
-            |(at, &byte): (usize, &u8)| nesting.step(byte) && byte == b',' && nesting.depth == 0 && at >= least;
-        let end = block.bytes.iter().enumerate().position(ends_item);
+        let ends_item = |&(_, &byte): &(usize, &u8)| nesting.step(byte) && byte == b',' && nesting.depth == 0;
+        let mut commas = block.bytes.iter().enumerate().filter(ends_item).map(|(at, _)| at).zip(1..);
+        let end = commas.find(|&(comma, rows)| pace.ends_block(comma, rows)).map(|(comma, _)| comma);
         match block.bytes.trim_ascii_end() {
             [rest @ .., b']'] if end.is_none() && is_whole && nesting.depth == 0 => Ok(Some(rest.len() + 1)),
             all if end.is_none() && is_whole => {
@@ -230,7 +239,8 @@ pub(super) fn array_blocks(mut blocks: Blocks) -> impl Iterator<Item = Result<Bl
         }
     };
     std::iter::from_fn(move || {
-        let block = (!is_over).then(|| blocks.next(least, cut).transpose())??;
+        let block = (!is_over)
+            .then(|| blocks.next(pace.least_bytes(), |block, is_whole| cut(block, is_whole, &pace)).transpose())??;
         is_over = block.as_ref().is_ok_and(|block| block.bytes.ends_with(b"]"));
         Some(block)
     })

@@ -58,6 +58,8 @@ pub(crate) struct Target {
     pub(crate) columns: Vec<(String, ColumnType)>,
     pub(crate) key: Vec<String>,
     pub(crate) sequence: Option<String>,
+    /// Whether input with any other column will be refused.
+    pub(crate) has_all_columns: bool,
 }
 
 impl Target {
@@ -67,6 +69,7 @@ impl Target {
             columns,
             key: schema.key().into_iter().map(String::from).collect(),
             sequence: schema.sequence().map(String::from),
+            has_all_columns: true,
         }
     }
 
@@ -75,6 +78,7 @@ impl Target {
             columns: spec.columns().to_vec(),
             key: spec.key_columns().to_vec(),
             sequence: spec.sequence_column().map(String::from),
+            has_all_columns: false,
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use encoding_rs::UTF_8;
 use lalian::Result;
 use lalian::internal::parallel_map;
+use lalian::limits::MAX_COLUMNS;
 
 use super::blocks::Blocks;
 use super::file::Source;
@@ -57,6 +58,7 @@ impl Input {
             return Ok((Box::new(batches), None));
         }
         let encoding = source.encoding(options, &target)?;
+        let width = if target.has_all_columns { target.columns.len() } else { MAX_COLUMNS };
         let mut delimiter = None;
         let mut blocks = Blocks::new(source, source.text(encoding, &self.machine)?, block_bytes)?;
         let mut notices: Vec<String> =
@@ -76,16 +78,16 @@ impl Input {
             }
             Format::JsonLines if json::open_array(&mut blocks)? => {
                 notices.push("a JSON array".into());
-                Box::new(parallel_map(json::array_blocks(blocks), threads, move |block| {
+                Box::new(parallel_map(json::array_blocks(blocks, width), threads, move |block| {
                     then(json::parse_items(&block)?)
                 }))
             }
             Format::JsonLines => {
-                Box::new(parallel_map(blocks.lines(), threads, move |block| then(json::parse(&block)?)))
+                Box::new(parallel_map(blocks.lines(width), threads, move |block| then(json::parse(&block)?)))
             }
             format => {
                 let tables = self.source_tables.clone();
-                Box::new(parallel_map(blocks.lines(), threads, move |block| {
+                Box::new(parallel_map(blocks.lines(width), threads, move |block| {
                     then(events::parse(&block, format, &target, &tables).map_err(|error| tables.with_remedy(error))?)
                 }))
             }

@@ -49,7 +49,7 @@ impl TypedFile {
         adjust(&mut columns);
         let fields: Vec<_> = columns.iter().map(|(name, ty)| Field::new(name, ty.to_arrow(timezone), true)).collect();
         // Rows are handed on as they are read, so there is no second try, and the spellings must be known first.
-        let target = Target { columns, ..Target::of_spec(spec) };
+        let target = Target { columns, has_all_columns: true, ..Target::of_spec(spec) };
         Ok(Self {
             input: input.surveyed(&target, Doubt::All)?.unwrap_or(input),
             target,

@@ -281,7 +281,7 @@ impl Load {
     /// Most files are spelled plainly, so the pass that finds another spelling is made only once there is a doubt.
     fn commit(&self, table: &Table, input: &Input, write: &WriteOptions) -> Result<Commit> {
         let schema = table.schema()?;
-        let mut target = Target::of_table(&schema);
+        let mut target = Target { has_all_columns: !self.evolves, ..Target::of_table(&schema) };
         target.columns.extend(self.unstored_columns().into_iter().filter(|(name, _)| schema.column(name).is_none()));
         // Neither of these would stop at a value that does not fit.
         let doubt = if self.evolves || self.rejects.is_some() { Doubt::All } else { Doubt::IfForeign };
