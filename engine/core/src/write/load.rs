@@ -27,7 +27,7 @@ use crate::storage::shared::Shared;
 use crate::storage::state::Base;
 use crate::storage::turn::Turn;
 use crate::values::rows::{Numbers, Rows};
-use crate::{Commit, Error, Operation, Result, Setting, TableSchema, WriteOptions};
+use crate::{Commit, Error, Operation, Remedy, Result, Setting, TableSchema, WriteOptions};
 
 /// A load no larger goes to the log and a memtable, and makes no file.
 const LARGEST_SMALL_COMMIT: Size = Size { rows: 1000, bytes: 256 << 10 };
@@ -151,11 +151,8 @@ fn check_request(base: &Base, operation: Operation, options: &WriteOptions) -> R
     }
     if operation != Operation::Upsert && base.schema.has_integer_positions() {
         let error = Error::invalid(format_args!("a {operation} has no place in an integer sequence"));
-        return Err(error.suggest(
-            "op_column",
-            Setting::Any("COL"),
-            "in an upsert flags rows as deletes, each at its own position",
-        ));
+        let effect = "deletes the rows that it flags, each at its own position";
+        return Err(error.with_remedy(Remedy::run("upsert", vec![("op_column", Setting::Any("COL"))], effect)));
     }
     limits::check_percentages(options)
 }
