@@ -133,9 +133,6 @@ impl Timelines {
         let mut pieces = Vec::new();
         for &segment_index in segments {
             let segment = &base.segments[segment_index as usize];
-            if !segment.overlaps(range) {
-                continue;
-            }
             let rows = segment.rows_in(range)?;
             if !rows.is_empty() {
                 key_sources.push(segment.index()?.keys(rows.clone())?);

@@ -49,9 +49,6 @@ pub(crate) fn pieces(base: &Base, sight: Sight, segments: &[u32], range: &KeyRan
     let mut spans = Vec::new();
     for &segment_index in segments {
         let segment = &base.segments[segment_index as usize];
-        if !segment.overlaps(range) {
-            continue;
-        }
         let rows = segment.rows_in(range)?;
         if !rows.is_empty() {
             spans.push(Span { segment_index, segment, rows });

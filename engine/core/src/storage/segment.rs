@@ -161,6 +161,7 @@ impl Segment {
         *keys.max >= *range.start && range.end.as_ref().is_none_or(|end| *keys.min < **end)
     }
 
+    /// Empty if the segment lies outside `range`, which its bounds tell without opening the index.
     pub(crate) fn rows_in(&self, range: &KeyRange) -> Result<Range<RowId>> {
         let meta = self.meta();
         let rows_below = |key: &[u8]| {
